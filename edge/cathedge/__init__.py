@@ -1,0 +1,1 @@
+"""Catheter tracking at the bedside. Importing this package loads nothing heavy."""

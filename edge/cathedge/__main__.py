@@ -1,0 +1,3 @@
+from cathedge.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Sources of frames, and what can be told of a frame before any tracking."""

@@ -1,0 +1,113 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""The per-pixel loops of capture."""
+
+from libc.stdlib cimport abs
+
+import numpy as np
+
+cdef enum:
+    TILES = 16  # a side
+    STRIPS = 4  # pairs of rows in a tile
+    BLOCK = 4  # pixels along a strip
+
+
+cdef inline unsigned char widened(unsigned char grey) noexcept nogil:
+    cdef unsigned short above = min(max(grey, <unsigned char>16), <unsigned char>235) - 16
+    return <unsigned short>(above * 298 + 128) >> 8
+
+
+def luma(const unsigned char[::1] data, int width, int height, int stride, int step, int first, bint limited):
+    if not (1 <= step <= 2 and 0 <= first < step and 0 < width * step <= stride and height > 0):
+        raise ValueError("not a layout of grey bytes")
+    if data.shape[0] < <Py_ssize_t>(height - 1) * stride + width * step:
+        return None
+    picture = np.empty((height, width), np.uint8)
+    cdef unsigned char[:, ::1] rows = picture
+    cdef const unsigned char *source
+    cdef unsigned char *out
+    cdef Py_ssize_t x, y
+    with nogil:
+        for y in range(height):
+            source, out = &data[y * stride + first], &rows[y, 0]
+            if step == 1:  # constant steps, so that the compiler uses vector instructions
+                for x in range(width):
+                    out[x] = source[x]
+            else:
+                for x in range(width):
+                    out[x] = source[2 * x]
+            if limited:
+                for x in range(width):
+                    out[x] = widened(out[x])
+    return picture
+
+
+def sample(const unsigned char[:, :] picture):
+    cdef Py_ssize_t height = picture.shape[0], blocks = picture.shape[1] // (TILES * BLOCK) * TILES
+    if picture.strides[1] != 1 or height < 2 or not blocks:
+        raise ValueError("expected rows of at least 64 adjacent bytes")
+    cdef Py_ssize_t skip = (picture.shape[1] - blocks * BLOCK) // 2, strip, block
+    sampled = np.empty((2, TILES * STRIPS, blocks), np.int16)
+    cdef short[:, :, ::1] out = sampled
+    cdef const unsigned char *a
+    cdef const unsigned char *b
+    cdef short *sums
+    cdef short *fine
+    with nogil:
+        for strip in range(TILES * STRIPS):
+            a = &picture[(2 * strip + 1) * (height - 1) // (2 * TILES * STRIPS), skip]
+            b, sums, fine = a + picture.strides[0], &out[0, strip, 0], &out[1, strip, 0]
+            for block in range(blocks):
+                sums[block] = (
+                    a[4 * block] + a[4 * block + 1] + a[4 * block + 2] + a[4 * block + 3]
+                    + b[4 * block] + b[4 * block + 1] + b[4 * block + 2] + b[4 * block + 3]
+                )
+                fine[block] = a[4 * block + 1]
+    return sampled
+
+
+def compare(const short[:, :, ::1] now, const short[:, :, ::1] before):
+    if not (now.shape[0] == before.shape[0] == 2 and now.shape[1] == before.shape[1] == TILES * STRIPS):
+        raise ValueError("expected two results of sample")
+    if now.shape[2] != before.shape[2]:
+        raise ValueError("the samples are of pictures of different widths")
+    measures = np.empty((6, TILES, TILES), np.float32)
+    cdef float[:, :, ::1] out = measures
+    cdef Py_ssize_t row, column, strip, k, blocks = now.shape[2] // TILES
+    cdef int change, fine, grain, peak, level, brightest, step
+    cdef const short *a
+    cdef const short *b
+    cdef float count = STRIPS * blocks
+    cdef Py_ssize_t plane = now.shape[1] * now.shape[2]
+    with nogil:
+        for row in range(TILES):
+            for column in range(TILES):
+                change = fine = grain = peak = level = brightest = 0
+                for strip in range(row * STRIPS, (row + 1) * STRIPS):
+                    a, b = &now[0, strip, column * blocks], &before[0, strip, column * blocks]
+                    for k in range(blocks):
+                        step = abs(a[k] - b[k])
+                        change, peak, level = change + step, max(peak, step), level + a[k]
+                        fine += abs(a[plane + k] - b[plane + k])
+                        brightest = max(brightest, max(a[plane + k], b[plane + k]))
+                        grain += abs(a[k] - a[k - 1 if k or column else 1])
+                out[0, row, column], out[1, row, column] = change / count / 8, fine / count
+                out[2, row, column], out[3, row, column] = grain / count / 8, peak / 8.0
+                out[4, row, column], out[5, row, column] = level / count / 8, brightest
+    return measures
+
+
+def nearest(const short[:, ::1] earlier, const short[::1] sketch, int limit):
+    if earlier.shape[1] != sketch.shape[0] or sketch.shape[0] % 64:
+        raise ValueError("the sketches differ in length")
+    cdef Py_ssize_t row, start, k
+    cdef int distance, found = -1
+    with nogil:
+        for row in range(earlier.shape[0]):
+            distance, start = 0, 0
+            while start < sketch.shape[0] and distance < limit:
+                for k in range(start, start + 64):
+                    distance += abs(earlier[row, k] - sketch[k])
+                start += 64
+            if distance < limit:
+                found, limit = row, distance
+    return found

@@ -1,0 +1,97 @@
+"""The field of view: where the collimator's blades are (Wu 2011, 2.2), and whether the view has changed."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cathedge.arrays import Floats, Picture
+from cathedge.inference.backend import Box
+
+_SAMPLES = 256  # a side; a blade is placed to one of these
+_THUMBNAIL = 64
+_EDGE = 4  # a blade's edge is over within twice this many samples; a diaphragm's is not
+_BLADE_SHARE = 0.55  # of the light just inside
+_DEEPEST = 116
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    opening: Box  # in the picture's pixels
+    thumbnail: Picture
+    inside: tuple[slice, slice]  # the part of the thumbnail that is clear of the blades
+
+
+def overview(picture: Picture) -> Overview:
+    samples = cv2.resize(picture, (_SAMPLES, _SAMPLES), interpolation=cv2.INTER_NEAREST)
+    columns, rows = (cv2.reduce(samples, axis, cv2.REDUCE_AVG, dtype=cv2.CV_32F).ravel() for axis in (0, 1))
+    left, top, right, bottom = _blades(np.stack([columns, rows, columns[::-1], rows[::-1]])).tolist()
+    height, width = picture.shape
+    x, y, cell = width / _SAMPLES, height / _SAMPLES, _SAMPLES // _THUMBNAIL
+    return Overview(
+        opening=(left * x - 0.5, top * y - 0.5, width - right * x - 0.5, height - bottom * y - 0.5),
+        thumbnail=cv2.resize(samples, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA),
+        inside=np.s_[
+            top // cell + 2 : _THUMBNAIL - bottom // cell - 2, left // cell + 2 : _THUMBNAIL - right // cell - 2
+        ],
+    )
+
+
+def _blades(profiles: Floats) -> Floats:
+    """How many samples each blade covers, given the mean grey level going inwards from each side."""
+    at = np.arange(1, _DEEPEST)
+    outside = np.maximum.accumulate(profiles, axis=1)[:, np.maximum(at - _EDGE, 0)]
+    inside = profiles[:, at + _EDGE]
+    before = profiles[:, np.maximum(at - _EDGE, 0)]
+    is_edge = (outside + 4 < _BLADE_SHARE * inside) & (before + 4 < _BLADE_SHARE * inside)
+    rise = np.where(is_edge, profiles[:, at] - profiles[:, at - 1], 0)
+    return np.where(rise.max(axis=1) > 1, rise.argmax(axis=1), 0)
+
+
+class ViewWatch:
+    """Notices a table pan, a zoom or a turn of the C-arm: the anatomy stops resembling itself."""
+
+    _STEADY = 0.55  # pictures that resemble each other less than this show too little anatomy to judge by
+    _FALL = 0.55  # of the usual resemblance
+    _MEMORY_S = 4.0  # long enough to average over a breath and to catch a slow turn
+
+    def __init__(self) -> None:
+        self._known: Floats | None = None
+        self._usual = 0.0
+        self._pictures = 0
+        self._time_s = 0.0
+
+    def changed(self, view: Overview, time_s: float) -> bool:
+        """A picture without anatomy, such as a test card, is no view at all and is passed over."""
+        inner = np.log(view.thumbnail[view.inside] + np.float32(10))
+        if min(inner.shape) < 8:
+            return False
+        detail = np.zeros((_THUMBNAIL, _THUMBNAIL), np.float32)
+        # Limiting the contrast lets the area of anatomy outvote catheters, contrast and text.
+        detail[view.inside] = np.tanh(40 * (cv2.blur(inner, (3, 3)) - cv2.blur(inner, (11, 11))))
+        step_s, self._time_s = min(time_s - self._time_s, 1.0), time_s
+        if self._known is None:
+            self._known, self._pictures = detail if shows_anatomy(view) else None, 1
+            return False
+        now, known = detail[view.inside].ravel(), self._known[view.inside].ravel()
+        resemblance = float(now @ known) / (float(now @ now) * float(known @ known) + 1e-6) ** 0.5
+        if self._usual > self._STEADY and resemblance < self._FALL * self._usual:
+            if not shows_anatomy(view):
+                return False
+            self._known, self._pictures = detail, 1
+            return True
+        self._usual += (resemblance - self._usual) * max(1 / self._pictures, 0.2)
+        self._pictures += 1
+        self._known += (detail - self._known) * max(1 / self._pictures, step_s / self._MEMORY_S)
+        return False
+
+
+def shows_anatomy(view: Overview) -> bool:
+    """Anatomy shades smoothly, across and down, nearly everywhere. Test cards, logos, black and noise do not."""
+    inner = view.thumbnail[view.inside].astype(np.float32)
+    if min(inner.shape) < 16:
+        return False
+    coarse = cv2.resize(inner, (12, 12), interpolation=cv2.INTER_AREA)
+    noise = float(np.median(np.abs(inner[1:-1] * 2 - inner[2:] - inner[:-2]))) * 12 / min(inner.shape)
+    across, down = (np.abs(np.diff(coarse, axis=axis)) > 0.4 + 2.5 * noise for axis in (1, 0))
+    return bool(min(across.mean(), down.mean()) > 0.25)

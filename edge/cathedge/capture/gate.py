@@ -1,0 +1,121 @@
+"""Which frames of a video show a new X-ray picture, and which of those are a stored run played again."""
+
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum
+from statistics import median
+
+import numpy as np
+
+from cathedge.arrays import Floats, Indices, Picture
+from cathedge.capture import _pixels
+from cathedge.capture.screen import Screen
+from cathedge.capture.source import Frame
+
+_REMEMBERED = 2048  # pictures: over a minute at 30 a second
+_SKETCH = 1024
+
+
+class Novelty(Enum):
+    NEW = 1
+    REPEAT = 2
+    REPLAY = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Cues:
+    """Thresholds on the median over tiles, which text and cursors do not move. Changes are in grey levels."""
+
+    fresh_grain: float = 0.6  # a change this large, against the picture's own grain, is a new exposure
+    kept_grain: float = 0.12  # and one this small cannot be
+    least_change: float = 0.06
+    white: float = 0.47  # averaging eight pixels leaves 0.35 of a cable's noise, and more of X-ray grain
+    of_usual: float = 0.5  # a codec polishing a repeated picture changes it far less than new pictures do
+    moved_grey: float = 7.0
+    moved_tiles: int = 4  # a clock or a cursor touches fewer
+    replay: float = 0.3  # how much nearer to an old picture than to the last one
+
+
+CUES = Cues()
+
+
+class Gate:
+    """Compares each frame with the last new picture. When in doubt, the picture is new."""
+
+    def __init__(self) -> None:
+        self._last: Indices | None = None
+        self._usual: deque[float] = deque(maxlen=9)
+        self._sketches = np.zeros((_REMEMBERED, _SKETCH), np.int16)
+        self._sketch = np.zeros(_SKETCH, np.int16)
+        self._count = 0
+
+    def judge(self, picture: Picture) -> Novelty:
+        if picture.shape[1] < 64:
+            picture = picture.repeat(64, axis=1)
+        now, before = _pixels.sample(picture), self._last
+        comparable = before is not None and before.shape == now.shape
+        if (
+            before is not None
+            and comparable
+            and (np.array_equal(now, before) or not self._is_new(_pixels.compare(now, before)))
+        ):
+            return Novelty.REPEAT
+        self._last = now
+        return Novelty.REPLAY if self._recurs(now[0].ravel()) else Novelty.NEW
+
+    def _is_new(self, measures: Floats) -> bool:
+        _, _, grains, peaks, levels, brightest = measures
+        lit = (levels > 24) & (levels < 235) & (grains > 0.05)
+        if np.count_nonzero(lit) < 8:  # no X-ray, but it may have just gone
+            return bool(np.count_nonzero(measures[0] > CUES.moved_grey) > 12)
+        ordered = np.sort(measures[:3, lit], axis=1)
+        change, fine, grain = ordered[:, ordered.shape[1] // 2].tolist()
+        # Text and traces are bright on dark; catheters are not.
+        moved = (lit & (peaks > CUES.moved_grey + 5 * change) & (brightest < levels + 70)).sum(axis=1)
+        if change < CUES.kept_grain * grain and grain > 0.7:  # the same exposure: ignore a band that may be an ECG
+            moved = moved.sum() - (moved[1:] + moved[:-1]).max()
+        if moved.sum() >= CUES.moved_tiles or (
+            change > CUES.fresh_grain * grain and not self._far_below_usual(change, 0.5)
+        ):
+            self._usual.append(change)
+            return True
+        faint = change < max(CUES.least_change, CUES.kept_grain * grain)
+        return not (faint or change < CUES.white * fine or self._far_below_usual(change, 1.0))
+
+    def _far_below_usual(self, change: float, strictness: float) -> bool:
+        return bool(self._usual) and change < strictness * CUES.of_usual * median(self._usual)
+
+    def _recurs(self, blocks: Indices) -> bool:
+        sketch = blocks[np.arange(_SKETCH) * (len(blocks) - 1) // _SKETCH]
+        limit, self._sketch = int(CUES.replay * np.abs(sketch - self._sketch).sum()), sketch
+        found = _pixels.nearest(self._sketches[: self._count], sketch, limit)
+        if found < 0:
+            self._sketches[self._count % _REMEMBERED] = sketch
+            self._count += 1
+        return found >= 0
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A frame with a picture that has to be answered."""
+
+    frame: Frame
+    pane: Picture
+    captured_us: int
+    replayed: bool
+
+
+class Intake:
+    """From a source's frames to arrivals."""
+
+    def __init__(self, screen: Screen, is_video: bool) -> None:
+        self._screen, self._gate = screen, Gate() if is_video else None
+
+    def take(self, frame: Frame, captured_us: int) -> Arrival | None:
+        pane = self._screen.cut(frame.picture)
+        novelty = self._gate.judge(pane) if self._gate else Novelty.NEW
+        if novelty is Novelty.REPEAT:
+            return None
+        return Arrival(
+            frame, pane, captured_us, novelty is Novelty.REPLAY or not self._screen.xray_may_be_on(frame.picture)
+        )

@@ -1,0 +1,53 @@
+"""What every source gives."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cathedge.arrays import Floats, Picture
+from cathedge.errors import InputError
+
+DEFAULT_FPS = 7.5
+LARGEST_SIDE_PX = 8192
+SMALLEST_SIDE_PX = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    picture: Picture
+    index: int
+    time_s: float  # on the source's own time line
+    mm_per_px: float | None = None
+    captured_us: int = 0  # a driver's stamp; other frames are stamped when they are taken up
+
+
+@dataclass(frozen=True, slots=True)
+class NoFrame:
+    """A device has nothing to give just now."""
+
+    fault: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    frames: Callable[[], Iterator[Frame | NoFrame]]  # from the start, at each call
+    is_video: bool  # a frame may repeat the picture before
+    is_device: bool = False
+
+
+def check_size(name: object, width: int, height: int) -> None:
+    if max(width, height) > LARGEST_SIDE_PX or min(width, height) < SMALLEST_SIDE_PX:
+        limits = f"{SMALLEST_SIDE_PX} to {LARGEST_SIDE_PX}"
+        raise InputError(f"{name}: the picture is {width}x{height}; each side must be {limits} pixels")
+
+
+def to_grey(pixels: Floats) -> Picture:
+    """Deeper pixels are scaled to their own brightest, as few files use all their bits. Gain does not affect tracking."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    pixels -= min(float(pixels.min()), 0.0)
+    brightest = float(np.percentile(pixels[::4, ::4], 98)) * 1.15  # burned-in text may be far brighter
+    return cv2.convertScaleAbs(pixels, alpha=255 / brightest if brightest else 1.0)

@@ -1,0 +1,43 @@
+"""The command line: the one place that joins everything. A command imports its code only when it runs."""
+
+import os
+import sys
+
+import typer
+
+from cathedge.cli import bedside, workshop
+from cathedge.errors import InputError
+
+_EXTRAS = {"torch": "train", "onnx": "all", "scipy": "all", "matplotlib": "all"}
+
+app = typer.Typer(
+    help="Tracks catheters in fluoroscopy video. For research; not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(bedside.app)
+app.add_typer(workshop.app)
+
+
+def main() -> None:
+    # These libraries read their settings once, when they load.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the detector's cores
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(8192**2))
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    try:
+        app(prog_name="cathedge")
+    except InputError as error:
+        _fail(str(error), 2)
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        _fail(f'this command needs {error.name}: in the checkout, run pip install ".[{_EXTRAS[error.name]}]"', 2)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"cathedge: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,58 @@
+"""From options to a profile, and from a profile to sources and pipelines."""
+
+from pathlib import Path
+
+import cv2
+import msgspec
+
+from cathedge.capture.opening import open_source
+from cathedge.capture.source import Source
+from cathedge.documents import explain
+from cathedge.errors import InputError
+from cathedge.inference.bundle import load_bundle
+from cathedge.inference.choosing import open_backend
+from cathedge.pipeline import Job, Pipeline
+from cathedge.profile import Input, Profile, read_profile
+
+
+def profile_with(config: Path | None, xray: dict[str, object], **box: object) -> Profile:
+    """The profile, with each option that was given in place of its key, checked as if it stood in the file."""
+    fields = msgspec.to_builtins(read_profile(config) if config else Profile())
+    for table, options in ((fields["xray"], xray), (fields, box)):
+        table.update({key: value for key, value in options.items() if value is not None})
+    try:
+        return msgspec.convert(fields, Profile)
+    except msgspec.ValidationError as error:
+        problem, _, key = explain(error, Profile).partition(" - at ")
+        raise InputError(f"--{key.strip('`').removeprefix('xray.').replace('_', '-')}: {problem}") from None
+
+
+def source_of(one: Input) -> Source:
+    if one.source is None:
+        raise InputError("no source: give --source, or a profile that names one")
+    if one.source.startswith("sim:"):
+        from cathedge_export.fluoro.sources import simulated_source
+
+        return simulated_source(one.source.removeprefix("sim:"), one.fps)
+    source = open_source(one.source, one.fps)
+    if source.is_device and one.init:
+        raise InputError(
+            "an init file marks a file's first picture, and would be wrong for a device; send a start command"
+        )
+    return source
+
+
+def pipeline_for(profile: Profile, job: Job) -> tuple[Pipeline, str]:
+    """And the name of the back end that it runs on."""
+    cv2.setNumThreads(1)  # its jobs here are too small to share out, and its threads would compete with the detector's
+    bundle = load_bundle(Path(profile.models) if profile.models else None)
+    backend = open_backend(profile.backend, bundle)
+    return Pipeline(backend, bundle.judges, job), backend.name
+
+
+def check_distinct(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:
+    taken = [Path(name).resolve() for name in inputs if name]
+    for output in filter(None, outputs):
+        if output.resolve() in taken:
+            raise InputError(f"{output}: is also an input or another output of this command")
+        taken.append(output.resolve())

@@ -1,0 +1,28 @@
+"""The one interface that tracking sees of the hardware."""
+
+from typing import Protocol
+
+from cathedge.arrays import Picture
+from cathedge_kernels._window import Window
+from cathedge_kernels.records import Records
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+
+
+class Detection(Protocol):
+    """The detector's result for one window. It holds until the back end's next `detect`."""
+
+    def match(self, queries: Records) -> Records:
+        """As `Window.match`."""
+
+    def on_host(self) -> Window:
+        """The maps and candidates, for finding catheters that have no model yet."""
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def detect(self, picture: Picture, opening: Box) -> Detection:
+        """`picture` is at the working scale, and its sides are multiples of `SIZE_MULTIPLE`."""

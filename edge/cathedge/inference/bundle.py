@@ -1,0 +1,86 @@
+"""A model bundle: a folder with the detector, the judges, and a manifest that is checked on load."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from cathedge.errors import InputError
+from cathedge.files import read_text
+from cathedge.inference.channels import MAP_STRIDE, TRAIT_STRIDE, Map, Trait
+from cathedge.inference.judge import JudgeWeights
+from cathedge.inference.preprocess import NORMALISATION, WORKING_MM_PER_PX, Normalisation
+
+FORMAT = 1
+SHIPPED = Path(__file__).parent.parent / "models" / "electrodes"
+MANIFEST, DETECTOR, JUDGES = "manifest.json", "detector.onnx", "judges.json"
+
+
+class Tensor(msgspec.Struct, frozen=True):
+    """float32, (1, channels, rows / stride, columns / stride)."""
+
+    name: str
+    channels: tuple[str, ...]
+    stride: int
+
+
+class Preprocessing(msgspec.Struct, frozen=True):
+    mm_per_px: float
+    normalisation: Normalisation
+
+
+TENSORS = (
+    Tensor("picture", ("attenuation",), 1),
+    Tensor("maps", tuple(channel.name.lower() for channel in Map), MAP_STRIDE),
+    Tensor("traits", tuple(channel.name.lower() for channel in Trait), TRAIT_STRIDE),
+)
+PREPROCESSING = Preprocessing(WORKING_MM_PER_PX, NORMALISATION)
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    tensors: tuple[Tensor, ...]
+    preprocessing: Preprocessing
+    sha256: dict[str, str]  # by file name
+    training: tuple[str, ...]  # what the weights learned from, oldest first
+
+
+class Judges(msgspec.Struct, frozen=True):
+    link: JudgeWeights
+    reading: JudgeWeights
+    match: JudgeWeights
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    manifest: Manifest
+    detector: bytes  # ONNX
+    judges: Judges
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def load_bundle(folder: Path | None = None) -> Bundle:
+    folder = folder or SHIPPED
+    text = read_text(folder / MANIFEST)
+    try:
+        if (version := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
+            raise InputError(f"{folder}: bundle format {version} needs a newer cathedge; this one reads {FORMAT}")
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{folder / MANIFEST}: {error}") from None
+    if (manifest.tensors, manifest.preprocessing) != (TENSORS, PREPROCESSING):
+        raise InputError(f"{folder}: made for other tensors or preprocessing than this cathedge uses")
+
+    def checked(name: str) -> bytes:
+        if not (folder / name).is_file():
+            raise InputError(f"{folder / name}: missing from the bundle")
+        data = (folder / name).read_bytes()
+        if hashlib.sha256(data).hexdigest() != manifest.sha256.get(name):
+            raise InputError(f"{folder / name}: damaged or replaced; its hash is not the manifest's")
+        return data
+
+    return Bundle(manifest, checked(DETECTOR), msgspec.json.decode(checked(JUDGES), type=Judges))

@@ -1,0 +1,74 @@
+"""The CPU back end: ONNX Runtime for the detector, Cython for the hypotheses."""
+
+import os
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import onnxruntime
+
+from cathedge.arrays import Floats, Picture
+from cathedge.inference.backend import Box
+from cathedge.inference.channels import MAP_STRIDE, TRAIT_STRIDE, Map, Trait
+from cathedge.inference.preprocess import normalise
+from cathedge_kernels._window import Window
+from cathedge_kernels.records import Records
+
+_TILE_PX = 768  # bounds the memory that a huge picture takes
+_OVERLAP_PX = 48
+_MOST_THREADS = 4  # the network is too small to keep more busy
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True, slots=True)
+class HostDetection:
+    window: Window
+
+    def match(self, queries: Records) -> Records:
+        return self.window.match(queries)
+
+    def on_host(self) -> Window:
+        return self.window
+
+
+def reach_of(maps: Floats) -> Floats:
+    reach = np.empty((2, *maps.shape[1:]), np.float32)
+    for channel in (Map.ELECTRODE, Map.TIP):
+        cv2.dilate(maps[channel], _NEIGHBOURS, reach[channel])
+    return reach
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, detector: bytes, threads: int | None = None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+        options.enable_mem_pattern = False  # it keeps a plan for every window size ever seen
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to capture in between
+        self._session = onnxruntime.InferenceSession(detector, options, providers=["CPUExecutionProvider"])
+
+    def detect(self, picture: Picture, opening: Box) -> HostDetection:
+        shown = normalise(picture)
+        maps, traits = self._run(shown) if shown.size <= _TILE_PX**2 else self._run_in_tiles(shown)
+        return HostDetection(Window(shown, maps, reach_of(maps), traits, opening))
+
+    def _run(self, shown: Floats) -> tuple[Floats, Floats]:
+        maps, traits = self._session.run(None, {"picture": shown[None, None]})
+        return maps[0], traits[0]
+
+    def _run_in_tiles(self, shown: Floats) -> tuple[Floats, Floats]:
+        rows, columns = shown.shape
+        maps = np.empty((len(Map), rows // MAP_STRIDE, columns // MAP_STRIDE), np.float32)
+        traits = np.empty((len(Trait), rows // TRAIT_STRIDE, columns // TRAIT_STRIDE), np.float32)
+        core = _TILE_PX - 2 * _OVERLAP_PX
+        for top in range(0, rows, core):
+            for left in range(0, columns, core):
+                y, x = max(top - _OVERLAP_PX, 0), max(left - _OVERLAP_PX, 0)
+                tile = np.ascontiguousarray(shown[y : top + core + _OVERLAP_PX, x : left + core + _OVERLAP_PX])
+                for whole, part, stride in zip(
+                    (maps, traits), self._run(tile), (MAP_STRIDE, TRAIT_STRIDE), strict=True
+                ):
+                    inner = part[:, (top - y) // stride :, (left - x) // stride :]
+                    whole[:, top // stride :, left // stride :][:, : inner.shape[1], : inner.shape[2]] = inner
+        return maps, traits

@@ -1,0 +1,62 @@
+"""Drawing a `tracks` message on its picture."""
+
+import cv2
+import numpy as np
+
+from cathedge.arrays import Picture
+from cathedge.protocol.kinds import SourceState
+from cathedge.protocol.messages import Point, Tracks
+
+TIP, RING, PROXIMAL, OUTLINE, TEXT = (0, 255, 255), (255, 235, 0), (255, 40, 40), (80, 255, 120), (255, 255, 255)
+_SHIFT = 4  # OpenCV draws at sixteenths of a pixel
+
+
+def draw(picture: Picture, tracks: Tracks | None) -> Picture:
+    """An RGB copy of a grey or RGB picture. Only what is valid is drawn; the rest is said in words."""
+    canvas = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB) if picture.ndim == 2 else picture.copy()
+    size = max(min(picture.shape[:2]) / 512, 0.75)
+    thickness = round(size + 0.2)
+
+    def fine(point: Point) -> tuple[int, int]:
+        return round(point[0] * (1 << _SHIFT)), round(point[1] * (1 << _SHIFT))
+
+    def write(text: str, x: float, y: float) -> None:
+        for colour, off in (((0, 0, 0), thickness), (TEXT, 0)):
+            cv2.putText(
+                canvas,
+                text,
+                (int(x) + off, int(y) + off),
+                cv2.FONT_HERSHEY_SIMPLEX,
+                0.45 * size,
+                colour,
+                thickness,
+                cv2.LINE_AA,
+            )
+
+    notes = (
+        [] if tracks and tracks.source is SourceState.LIVE else [tracks.source.value.upper() if tracks else "NO DATA"]
+    )
+    for catheter in tracks.catheters if tracks else []:
+        if not catheter.valid:
+            notes += (
+                [f"{catheter.name}: {catheter.state.value}"] if tracks and tracks.source is SourceState.LIVE else []
+            )
+            continue
+        colours = [TIP, *[RING] * (len(catheter.electrodes) - 2), PROXIMAL]
+        for point, seen, colour in zip(catheter.electrodes, catheter.seen, colours, strict=True):
+            cv2.circle(
+                canvas,
+                fine(point),
+                round((4.5 if seen else 1.5) * size * (1 << _SHIFT)),
+                colour,
+                thickness,
+                cv2.LINE_AA,
+                _SHIFT,
+            )
+        write(catheter.name, catheter.electrodes[0][0] + 9 * size, catheter.electrodes[0][1] - 9 * size)
+    for outline in tracks.motion.outlines if tracks and tracks.motion and tracks.motion.valid else []:
+        path = np.clip([fine(point) for point in outline.points], -(2**30), 2**30).astype(np.int32).reshape(-1, 2)
+        cv2.polylines(canvas, [path], False, OUTLINE, thickness, cv2.LINE_AA, _SHIFT)
+    for row, note in enumerate(notes, 1):
+        write(note, 10 * size, 20 * size * row)
+    return canvas

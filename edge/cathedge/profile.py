@@ -1,0 +1,54 @@
+"""A profile: everything about one box and its inputs, as a TOML file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+
+from cathedge.capture.screen import Screen
+from cathedge.documents import read_document
+from cathedge.pipeline import Job
+from cathedge.protocol.commands import Init
+from cathedge.protocol.messages import CONTROL, PUBLISH
+
+BackendName = Literal["auto", "cpu", "cuda", "tensorrt"]
+
+
+class Input(Screen, frozen=True, kw_only=True):
+    """One X-ray input."""
+
+    source: str | None = None
+    init: str | None = None
+    mm_per_px: Annotated[float, Meta(ge=0.02, le=2)] | None = None
+    fps: Annotated[float, Meta(ge=0.1, le=1000)] | None = None
+
+    def job(self) -> Job:
+        return Job(read_document(Path(self.init), Init) if self.init else None, self.mm_per_px, self)
+
+
+class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    format: Literal[1] = 1
+    backend: BackendName = "auto"
+    models: str | None = None  # a bundle's folder
+    publish: str = PUBLISH
+    control: str = CONTROL
+    xray: Input = Input()
+    xray_b: Input | None = None
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {"a": self.xray, "b": self.xray_b} if self.xray_b else {"a": self.xray}
+
+
+def read_profile(path: Path) -> Profile:
+    """Its file names are taken from the profile's own folder."""
+    profile = read_document(path, Profile, toml=True)
+
+    def beside(name: str | None) -> str | None:
+        return str(path.parent / name) if name and not name.startswith("sim:") else name
+
+    def placed(one: Input) -> Input:
+        return structs.replace(one, source=beside(one.source), init=beside(one.init))
+
+    second = profile.xray_b and placed(profile.xray_b)
+    return structs.replace(profile, models=beside(profile.models), xray=placed(profile.xray), xray_b=second)

@@ -1,0 +1,112 @@
+"""What the control socket accepts, and the init file, which holds the same marks."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from cathedge.protocol.kinds import MAX_CATHETERS
+from cathedge.protocol.messages import Micros, Outline, Point
+
+MAX_COMMAND_BYTES = 1 << 18
+MAX_ELECTRODES = 32
+
+Name = Annotated[str, Meta(min_length=1, max_length=64)]
+Outlines = Annotated[list[Outline], Meta(max_length=8)]
+
+
+class Marks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A catheter, by all its electrodes from the tip, or by its tip alone, in source pixels."""
+
+    name: Name
+    electrodes: list[Point] | None = None
+    tip: Point | None = None
+
+    def __post_init__(self) -> None:
+        if (self.electrodes is None) == (self.tip is None):
+            raise ValueError(f'catheter {self.name!r} needs either "electrodes" or "tip"')
+        if self.electrodes is not None and not 2 <= len(self.electrodes) <= MAX_ELECTRODES:
+            count = len(self.electrodes)
+            raise ValueError(
+                f"catheter {self.name!r} needs at least 2 electrodes and at most {MAX_ELECTRODES}, not {count}"
+            )
+        if len(set(self.points)) < len(self.points):
+            raise ValueError(f"catheter {self.name!r} has two electrodes at the same point")
+
+    @property
+    def points(self) -> list[Point]:
+        return [self.tip] if self.tip else self.electrodes or []
+
+
+class Init(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The init file: catheters in the first picture."""
+
+    format: Literal[1] = 1
+    catheters: Annotated[list[Marks], Meta(min_length=1, max_length=MAX_CATHETERS)]
+    reference: Annotated[Name | None, Meta(description="The catheter whose motion is published.")] = None
+    outlines: Outlines = []
+
+    def __post_init__(self) -> None:
+        names = [catheter.name for catheter in self.catheters]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two catheters are named {twice[0]!r}")
+        if self.reference is not None and self.reference not in names:
+            raise ValueError(f"the reference {self.reference!r} is not one of the catheters")
+        if self.outlines and self.reference is None:
+            raise ValueError('"outlines" need a "reference"')
+
+
+class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="command"):
+    lane: Literal["a", "b"] = "a"
+    id: Annotated[Name | None, Meta(description="A command sent again with the same id is carried out once.")] = None
+    stream_id: Annotated[Name | None, Meta(description="Refuse it if the service has restarted since.")] = None
+    expires_us: Annotated[Micros | None, Meta(description="Refuse it after this time.")] = None
+
+
+class Ping(Request, frozen=True, tag="ping"):
+    """Does nothing. The reply holds the box's clock."""
+
+
+class Start(Request, frozen=True, kw_only=True, tag="start"):
+    """Starts a catheter, or restarts the one of that name."""
+
+    catheter: Marks
+    frame: Annotated[int | None, Meta(description="The picture that was marked; by default the newest.")] = None
+
+
+class Drop(Request, frozen=True, kw_only=True, tag="drop"):
+    """Stops listing a catheter."""
+
+    name: Name
+
+
+class Pin(Request, frozen=True, kw_only=True, tag="pin"):
+    """Keeps one recent picture, until the next pin, so that it can be marked at leisure."""
+
+    frame: int
+
+
+class SetReference(Request, frozen=True, kw_only=True, tag="set_reference"):
+    """Measures motion from where this catheter's proximal electrode is in the newest picture."""
+
+    name: Name
+    outlines: Outlines = []
+
+
+class SetOutlines(Request, frozen=True, kw_only=True, tag="set_outlines"):
+    """Replaces the outlines, which are in the reference picture's pixels."""
+
+    outlines: Outlines
+
+
+class EndCase(Request, frozen=True, tag="end_case"):
+    """Forgets the lane's catheters, reference and pictures."""
+
+
+Command = Ping | Start | Drop | Pin | SetReference | SetOutlines | EndCase
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    ok: bool
+    error: str | None = None
+    stream_id: str
+    now_us: Micros

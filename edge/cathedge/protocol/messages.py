@@ -1,0 +1,115 @@
+"""What the service publishes. A message is invalid until shown valid."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, structs
+
+from cathedge.protocol.kinds import Kind, SourceState, TrackState
+
+VERSION = 1
+PUBLISH = "tcp://127.0.0.1:5570"
+CONTROL = "tcp://127.0.0.1:5571"
+REPEAT_S = 0.1
+SILENCE_S = 0.3
+"""A topic that has been silent for this long must not be drawn."""
+
+Point = tuple[float, float]
+Affine = tuple[tuple[float, float, float], tuple[float, float, float]]
+Micros = Annotated[int, Meta(description="Microseconds on the box's monotonic clock.")]
+
+
+class Catheter(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Kind
+    state: TrackState
+    valid: Annotated[bool, Meta(description="This is where the catheter is now.")] = False
+    confidence: Annotated[float, Meta(description="Probability that the electrodes are right.")]
+    score: Annotated[float, Meta(description="The likelihood of Wu 2011, eq. 8.")]
+    electrodes: Annotated[list[Point], Meta(description="Tip first, in source pixels. Empty until counted.")]
+    seen: Annotated[list[bool], Meta(description="False where an electrode is hidden and so inferred.")]
+
+
+class Outline(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(max_length=64)]
+    points: Annotated[list[Point], Meta(max_length=1000)]
+
+
+class Motion(Struct, frozen=True, kw_only=True):
+    """How far a catheter's proximal electrode is from its reference position, in source pixels."""
+
+    catheter: str
+    valid: bool = False
+    displaced: Annotated[bool, Meta(description="The catheter has moved for good; set a new reference.")]
+    shift: Point
+    breathing: Point
+    heartbeat: Point
+    picture_from_reference: Annotated[Affine, Meta(description="Multiplies the column (x, y, 1).")]
+    outlines: Annotated[list[Outline], Meta(description="The user's outlines, moved.")]
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    stream_id: Annotated[str, Meta(description="New at each start of the service.")] = ""
+    lane: str = "a"
+    seq: Annotated[int, Meta(description="Counts the messages of this topic, from 0.")] = 0
+    published_us: Micros = 0
+    source: SourceState = SourceState.NO_SIGNAL
+
+
+class Tracks(Message, frozen=True, kw_only=True):
+    """The catheters in the newest X-ray picture."""
+
+    frame: Annotated[int, Meta(description="The source frame in which this picture first appeared.")]
+    captured_us: Micros
+    size: Annotated[tuple[int, int], Meta(description="Width and height of the source.")]
+    mm_per_px: Annotated[float | None, Meta(description="At the patient; null when unknown.")]
+    catheters: list[Catheter]
+    motion: Motion | None = None
+
+    def withdrawn(self, source: SourceState) -> "Tracks":
+        """The same positions, with nothing valid."""
+        catheters = [structs.replace(catheter, valid=False) for catheter in self.catheters]
+        motion = self.motion and structs.replace(self.motion, valid=False)
+        return structs.replace(self, source=source, catheters=catheters, motion=motion)
+
+
+class LaneStatus(Struct, frozen=True, kw_only=True):
+    source: SourceState
+    fault: Annotated[str | None, Meta(description="Why the input gives no frames.")]
+    frames: Annotated[int, Meta(description="Read from the input.")]
+    repeats: Annotated[int, Meta(description="Frames that showed the picture before.")]
+    skipped: Annotated[int, Meta(description="Frames that the driver numbered and that were never read.")]
+    dropped: Annotated[int, Meta(description="New pictures that a newer one overtook before tracking.")]
+    pictures: Annotated[int, Meta(description="Tracked and published.")]
+    interval_ms: Annotated[float, Meta(description="Between X-ray pictures.")]
+    latency_ms: Annotated[float | None, Meta(description="Captured to published, for the last picture.")]
+
+
+class Status(Message, frozen=True, kw_only=True):
+    """The box's health. `source` is lane a's."""
+
+    backend: Annotated[str, Meta(description="The one that really runs.")]
+    lanes: dict[str, LaneStatus]
+
+
+TOPICS: dict[str, type[Message]] = {"tracks": Tracks, "b/tracks": Tracks, "status": Status}
+_DECODERS: dict[bytes, msgspec.json.Decoder[Any]] = {t.encode(): msgspec.json.Decoder(k) for t, k in TOPICS.items()}
+
+
+def topic_of(lane: str, name: str) -> str:
+    return name if lane == "a" else f"{lane}/{name}"
+
+
+def encode(topic: str, message: Message) -> bytes:
+    return topic.encode() + b" " + msgspec.json.encode(message)
+
+
+def decode(data: bytes) -> tuple[str, Message] | None:
+    """None for a topic or a version that this release does not know."""
+    topic, _, body = data.partition(b" ")
+    try:
+        message = _DECODERS[topic].decode(body)
+    except (KeyError, ValueError):
+        return None
+    return (topic.decode(), message) if message.version == VERSION else None

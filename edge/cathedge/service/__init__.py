@@ -1,0 +1,1 @@
+"""The running box: threads, sockets and health."""

@@ -1,0 +1,118 @@
+"""One X-ray input: what its two threads share, and what is published for it."""
+
+import threading
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from cathedge.capture.gate import Arrival
+from cathedge.clock import now_us
+from cathedge.protocol.commands import Command
+from cathedge.protocol.kinds import SourceState
+from cathedge.protocol.messages import REPEAT_S, LaneStatus, Tracks
+from cathedge.service.liveness import Liveness
+from cathedge.service.sockets import Publisher
+
+_REPEAT_US = round(REPEAT_S * 1e6)
+_NOTHING_YET = Tracks(frame=0, captured_us=0, size=(0, 0), mm_per_px=None, catheters=[])
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    command: Command
+    done: "Future[None]"
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """The first picture of a file. The init file refers to it, so it is never dropped."""
+
+    arrival: Arrival
+
+
+class Inbox:
+    """Work for the tracking thread, in order. Of the ordinary pictures only the newest is kept."""
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self._work: deque[Order | Opening | Arrival] = deque()
+        self._changed, self._closed = threading.Condition(), False
+
+    def put(self, work: Order | Opening | Arrival) -> None:
+        with self._changed:
+            overtaken = {Arrival: (Arrival,), Opening: (Arrival, Opening), Order: ()}[type(work)]
+            kept = deque(waiting for waiting in self._work if type(waiting) not in overtaken)
+            self.dropped += len(self._work) - len(kept)
+            self._work = kept
+            kept.append(work)
+            self._changed.notify()
+
+    def get(self) -> Order | Opening | Arrival | None:
+        """None once it is closed and empty."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._work or self._closed)
+            return self._work.popleft() if self._work else None
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+
+class Lane:
+    def __init__(self, name: str, publisher: Publisher) -> None:
+        self.name, self.inbox, self.liveness = name, Inbox(), Liveness()
+        self.frames = self.repeats = self.skipped = self._pictures = 0
+        self._publisher, self._lock = publisher, threading.Lock()
+        self._answer: Tracks | None = None
+        self._said, self._said_us = _NOTHING_YET, 0
+        self._latency_ms: float | None = None
+        self._ended = False
+
+    def answer(self, tracks: Tracks, is_new: bool) -> None:
+        """Publishes at once."""
+        with self._lock:
+            self._answer = tracks
+            self._say(self.liveness.as_of(tracks, now_us()))
+            if is_new:
+                self._pictures, self._latency_ms = self._pictures + 1, (self._said_us - tracks.captured_us) / 1000
+
+    def keep_up(self) -> int:
+        """Publishes if the truth has changed or a repeat is due. Returns when to call again."""
+        with self._lock:
+            now = now_us()
+            if self._answer is None and not self.liveness.fault:
+                return now + _REPEAT_US // 4
+            tracks = self.liveness.as_of(self._answer or _NOTHING_YET, now)
+            if self.liveness.fault and self._answer and self._answer.source is SourceState.LIVE:
+                self._answer = self._answer.withdrawn(SourceState.HELD)  # not valid again when the fault clears
+            if now - self._said_us >= _REPEAT_US or tracks != self._said:
+                self._say(tracks)
+            expires_us = self.liveness.expires_us(tracks.captured_us)
+            return min(self._said_us + _REPEAT_US, expires_us if expires_us > now else now + _REPEAT_US // 4)
+
+    def end(self) -> None:
+        """Withdraws the overlay for good, so that subscribers need not wait for the silence."""
+        with self._lock:
+            if not self._ended:
+                self._ended, self.liveness.fault = True, "the input has ended"
+                self._say(self._said)
+        self.inbox.close()
+
+    def _say(self, tracks: Tracks) -> None:
+        tracks = tracks.withdrawn(SourceState.NO_SIGNAL) if self._ended else tracks
+        self._publisher.publish(self.name, "tracks", tracks)
+        self._said, self._said_us = tracks, now_us()
+
+    def status(self) -> LaneStatus:
+        return LaneStatus(
+            source=self._said.source,
+            fault=self.liveness.fault,
+            frames=self.frames,
+            repeats=self.repeats,
+            skipped=self.skipped,
+            dropped=self.inbox.dropped,
+            pictures=self._pictures,
+            interval_ms=self.liveness.interval_us / 1000,
+            latency_ms=self._latency_ms,
+        )

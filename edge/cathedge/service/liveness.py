@@ -1,0 +1,36 @@
+"""Whether the newest picture is still live. Takes times, and has no clock."""
+
+from collections import deque
+from statistics import median_high
+
+from cathedge.capture.source import DEFAULT_FPS
+from cathedge.protocol.kinds import SourceState
+from cathedge.protocol.messages import Tracks
+
+_LONGEST_INTERVAL_US = 1_100_000  # a longer wait was a released pedal
+_GRACE_US = 40_000  # leaves 10 ms to say so within 1.5 intervals and 50 ms
+
+
+class Liveness:
+    def __init__(self) -> None:
+        self.fault: str | None = None
+        self.interval_us = round(1e6 / DEFAULT_FPS)
+        self._newest_us: int | None = None
+        self._intervals: deque[int] = deque(maxlen=5)
+
+    def note_picture(self, captured_us: int) -> None:
+        if self._newest_us is not None and 0 < captured_us - self._newest_us <= _LONGEST_INTERVAL_US:
+            self._intervals.append(captured_us - self._newest_us)
+            self.interval_us = median_high(self._intervals)
+        self._newest_us = captured_us
+
+    def expires_us(self, captured_us: int) -> int:
+        return captured_us + self.interval_us * 3 // 2 + _GRACE_US
+
+    def as_of(self, tracks: Tracks, now_us: int) -> Tracks:
+        """What may be said now. An answer also expires while newer pictures wait for a tracker that has stalled."""
+        if self.fault or tracks.source is SourceState.NO_SIGNAL:
+            return tracks.withdrawn(SourceState.NO_SIGNAL)
+        if now_us >= self.expires_us(self._newest_us or 0):
+            return tracks.withdrawn(SourceState.HELD)
+        return tracks if now_us < self.expires_us(tracks.captured_us) else tracks.withdrawn(tracks.source)

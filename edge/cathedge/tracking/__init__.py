@@ -1,0 +1,1 @@
+"""Electrode detection, catheter models, and following them from picture to picture."""

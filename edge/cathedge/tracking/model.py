@@ -1,0 +1,132 @@
+"""A catheter's model: its shape, segments and template, and the query that asks the kernels to find it."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cathedge.arrays import Floats, Points
+from cathedge.tracking.sighting import Sighting
+from cathedge_kernels import records
+from cathedge_kernels.records import FIT, LOOKS, Records
+
+ONE_SEGMENT_UP_TO = 8  # B1. Algorithm 1 says nothing of exactly eight; section 2.5 gives them one segment
+TWO_SEGMENTS_UP_TO = 14  # B2
+TEMPLATE_RATE = 0.1  # phi_w of eq. 9
+TEMPLATE_THRESHOLD = 0.4  # phi_t
+LIKELIHOOD, IN_VIEW, DETECTION = FIT.index("likelihood"), FIT.index("in_view"), LOOKS.index("detection")
+
+
+def joints_of(electrodes: Points) -> list[int]:
+    """Algorithm 1: the electrodes at which segments start and end. A segment keeps at least three."""
+    count = len(electrodes)
+    chords = np.diff(electrodes[:, 0] + 1j * electrodes[:, 1])
+    lengths = np.abs(chords)
+    curvature = np.r_[0, np.abs(np.angle(chords[1:] * chords[:-1].conj())) / (lengths[1:] + lengths[:-1] + 1e-6)]
+    joints = [0, count - 1]
+    for _ in range((count > ONE_SEGMENT_UP_TO) + (count > TWO_SEGMENTS_UP_TO)):
+        first, last = max(itertools.pairwise(joints), key=lambda ends: ends[1] - ends[0])
+        margin = max(2, (last - first) // 3)  # on a nearly straight catheter, noise would put the joint at an end
+        joints = sorted([*joints, first + margin + int(curvature[first + margin : last - margin + 1].argmax())])
+    return joints
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """How widely hypotheses are spread."""
+
+    affines: Floats  # (n, 3): the set A of eq. 1, the least change first
+    seeds: int
+    shortlist: float
+    slack_px: float = 1.0
+    prior_floor: float = 0.75
+    sigma_px: float = 30.0  # sigma_C, about 10 mm
+
+
+def affine_set(turns_rad: tuple[float, ...], stretches: tuple[float, ...]) -> Floats:
+    pairs = sorted(itertools.product(turns_rad, stretches), key=lambda pair: abs(pair[0]) + abs(math.log(pair[1])))
+    return np.array([(math.cos(turn), math.sin(turn), stretch) for turn, stretch in pairs], np.float32)
+
+
+NEAR = Search(affine_set((-0.17, 0, 0.17), (0.86, 1, 1.16)), seeds=32, shortlist=0.6)
+FAR = Search(affine_set((-0.4, -0.19, 0, 0.19, 0.4), (0.68, 0.84, 1, 1.18, 1.42)), seeds=96, shortlist=0.5)
+CLICKS = Search(affine_set((0,), (1,)), seeds=0, shortlist=1.0, slack_px=3.0)
+
+
+def new_query(shape: Points, search: Search) -> Records:
+    """For electrodes at `shape`, in a window's pixels; the template is still blank."""
+    query = np.zeros(1, records.QUERY)
+    joints = joints_of(shape)
+    query["count"], query["segments"], query["joints"][0, : len(joints)] = len(shape), len(joints) - 1, joints
+    query["usual"][0, [LOOKS.index("tip"), LOOKS.index("proximal")]] = 0.6
+    aim(query, shape, search, [])
+    return query
+
+
+def aim(query: Records, shape: Points, search: Search, guesses: list[Points]) -> None:
+    record, count = query[0], len(shape)
+    record["shape"][:count] = shape
+    record["affines"][: len(search.affines)] = search.affines
+    record["affine_count"], record["seeds"], record["shortlist"] = len(search.affines), search.seeds, search.shortlist
+    record["slack"], record["sigma"], record["prior_floor"] = search.slack_px, search.sigma_px, search.prior_floor
+    guesses = [shape, *guesses][: records.MAX_GUESSES]
+    record["guess_count"], record["guesses"][: len(guesses), :count] = len(guesses), guesses
+
+
+def match_given(sighting: Sighting, electrodes: Points) -> tuple[Records, Records]:
+    """Refines electrodes that someone marked, in the picture's pixels. Returns the query and its one match."""
+    query = new_query(sighting.to_window(electrodes), CLICKS)
+    return query, sighting.detection.match(query)[0, 0].copy()
+
+
+class CatheterModel:
+    """What is remembered of a catheter between pictures. Positions are in the picture's pixels."""
+
+    def __init__(self, sighting: Sighting, electrodes: Points, time_s: float) -> None:
+        self._query, self.first_match = match_given(sighting, electrodes)
+        self._query["band"], self._query["usual"] = self.first_match["band"], self.first_match["looks"]
+        self.count = len(electrodes)
+        self.shape = sighting.to_picture(self.first_match["points"][: self.count])
+        self.time_s = time_s
+        self.view_changed = False  # since `time_s`
+        self.updates = 0
+        self._clearest = self.shape  # a shape that was seen well; `shape` drifts where electrodes are hidden
+        self._clearness = float(self.first_match["looks"][DETECTION])
+        self._seen_s = np.full(self.count, time_s)
+
+    @property
+    def usual(self) -> Floats:
+        """The running mean of its `LOOKS`."""
+        return np.asarray(self._query["usual"][0])
+
+    def unseen_s(self, taken: Records) -> Floats:
+        """For each of (n, electrodes) assignments, how long ago its longest-hidden electrode was last seen."""
+        return np.asarray(((taken < 0) * (self.time_s - self._seen_s)).max(axis=1))
+
+    def queries(self, sighting: Sighting, search: Search, guesses: list[Points]) -> Records:
+        """From the last shape, and also from the clearest one where that is another."""
+        queries = self._query.repeat(1 + (self._clearest is not self.shape))
+        aim(queries, sighting.to_window(self.shape), search, guesses)
+        if len(queries) > 1:
+            moved = self._clearest + (self.shape - self._clearest).mean(axis=0)
+            aim(queries[1:], sighting.to_window(moved), search, [])
+        return queries
+
+    def update(self, match: Records, electrodes: Points, time_s: float) -> None:
+        """Takes over an accepted match, with the online template update of eq. 9."""
+        record, fit, looks = self._query[0], match["fit"], match["looks"]
+        self.shape, self.time_s, self.view_changed = electrodes, time_s, False
+        self.updates += 1
+        self._seen_s[match["taken"][: self.count] >= 0] = time_s
+        if fit[IN_VIEW] < 1:
+            return
+        if fit[LIKELIHOOD] > TEMPLATE_THRESHOLD:
+            record["band"] += TEMPLATE_RATE * (match["band"] - record["band"])
+        record["usual"] += max(1 / (self.updates + 1), 0.05) * (looks - record["usual"])
+        self._clearness -= 0.01
+        if looks[DETECTION] > self._clearness - 0.03:
+            self._clearest, self._clearness = electrodes, max(self._clearness, float(looks[DETECTION]))
+
+    def zoom(self, factor: float, centre: Points) -> None:
+        self.shape, self._clearest = ((points - centre) * factor + centre for points in (self.shape, self._clearest))

@@ -1,0 +1,57 @@
+"""The working scale, as picture pixels per working pixel: from a known scale, or from how large electrodes look."""
+
+import math
+
+import numpy as np
+
+from cathedge.inference.backend import Backend
+from cathedge.inference.preprocess import WORKING_MM_PER_PX
+from cathedge.tracking.sighting import Exposure, Sighting, look
+
+_FINEST_MM, _COARSEST_MM = 0.09, 0.65
+_USUAL_FIELD_MM = 165.0
+_LARGEST_WINDOW_PX = 2048  # more would be a field of view of over 67 cm
+TOLERANCE = 0.13
+"""The detector learned this much spread in the logarithm of the scale."""
+
+
+def shrink_for(mm_per_px: float, exposure: Exposure) -> float:
+    """A whole number where that is near enough, since averaging whole pixels is much faster."""
+    shrink = max(WORKING_MM_PER_PX / mm_per_px, max(exposure.picture.shape) / _LARGEST_WINDOW_PX / 2)
+    whole = max(round(shrink), 1)
+    return whole if abs(math.log(shrink / whole)) < TOLERANCE else shrink
+
+
+def _read(sighting: Sighting) -> tuple[float, float | None]:
+    """How much there is that looks like electrodes, and the picture's mm per pixel that they suggest."""
+    candidates = sighting.detection.on_host().candidates
+    weights = candidates["electrode"].astype(float) ** 6
+    if weights.sum() < 1:
+        return float(weights.sum()), None
+    log_scale = np.average(candidates["log_scale"], weights=weights)
+    return float(weights.sum()), WORKING_MM_PER_PX * math.exp(log_scale) / float(sighting.shrink.mean())
+
+
+def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = None) -> tuple[float, bool]:
+    """An estimate of mm per pixel, good to about a fifth, and whether any electrodes bear it out."""
+    left, top, right, bottom = exposure.opening
+    field_px = max(right - left, bottom - top)
+    finest, coarsest = _FINEST_MM, min(_COARSEST_MM, WORKING_MM_PER_PX * _LARGEST_WINDOW_PX / field_px)
+    first = float(np.clip(start_mm or _USUAL_FIELD_MM / field_px, finest, coarsest))
+    best, most, tried = first, 0.0, list[float]()
+    for guess in (first * factor for factor in (1, 0.55, 1.8, 3.2, 0.3)):
+        for _ in range(3):
+            if not finest / 1.3 < guess < coarsest * 1.3 or any(abs(math.log(guess / t)) < TOLERANCE for t in tried):
+                break
+            tried.append(guess)
+            evidence, suggested = _read(look(backend, exposure, shrink_for(guess, exposure)))
+            if suggested is None:
+                break
+            # Seen at the wrong scale, other things pass for electrodes.
+            evidence *= math.exp(-((math.log(suggested / guess) / 0.35) ** 2))
+            if evidence > most:
+                best, most = suggested, evidence
+            guess = suggested
+        if most > 4 or (most > 2 and len(tried) >= 3):
+            break
+    return float(np.clip(best, finest, coarsest)), most > 1

@@ -1,0 +1,237 @@
+"""The tracker: one `update` for each X-ray picture, with no clock and no I/O."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cathedge.arrays import Mask, Points
+from cathedge.inference.backend import Backend, Box
+from cathedge.inference.bundle import Judges
+from cathedge.inference.judge import Judge
+from cathedge.inference.preprocess import WORKING_MM_PER_PX
+from cathedge.tracking import scale
+from cathedge.tracking.finding import READING_FEATURES, Reading, chains_in, readings_of
+from cathedge.tracking.matching import MATCH_FEATURES, agreeing, options_for, overlapping, probabilities
+from cathedge.tracking.model import FAR, NEAR, CatheterModel, Search
+from cathedge.tracking.roster import MarkedTip, Roster
+from cathedge.tracking.sighting import Exposure, Sighting, look
+from cathedge.tracking.track import Origin, Report, Track, Verdict
+from cathedge_kernels.records import LINK
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    survey_s: float = 2.0  # the longest time between looks at the whole picture
+    finding_survey_s: float = 1.0  # the same, while new catheters are to be listed
+    routine_confidence: float = 0.98  # a window's answer stands only if it is this sure
+    context_mm: float = 4.5  # what the detector needs to see around an electrode
+    fastest_mm_per_s: float = 60.0  # assumed until a catheter's own speed is known
+    longest_step_mm: float = 14.0
+
+
+class Tracker:
+    """Most pictures need only a window around the catheters. Any doubt brings a survey of the whole picture."""
+
+    def __init__(self, backend: Backend, judges: Judges, find: bool, settings: Settings | None = None) -> None:
+        """With `find`, catheters that nobody marked are listed too."""
+        self._backend, self._settings = backend, settings or Settings()
+        self._link_judge, self._reading_judge = Judge(judges.link, LINK), Judge(judges.reading, READING_FEATURES)
+        self._match_judge = Judge(judges.match, MATCH_FEATURES)
+        self._roster = Roster(find)
+        self.working_mm_per_px = math.nan  # the picture's scale where that is known, else an estimate
+        self._scale_found = False
+        self._scale_sought_s = self._surveyed_s = -math.inf
+        self._surveys_owed = 0
+        self._surveyed_last = False
+        self._last_survey: tuple[Exposure, Sighting] | None = None
+
+    def start(self, name: str, marks: Points, exposure: Exposure) -> None:
+        """Starts or restarts a catheter from its tip, (1, 2), or from all its electrodes, in `exposure`."""
+        roster = self._roster
+        roster.check_room(name)
+        self._choose_scale(exposure)
+        sighting = self._whole(exposure)
+        verdicts = self._judge(sighting, roster.tracks, exposure, FAR)
+        present = {t: v.match["taken"] for t, v in zip(roster.tracks, verdicts, strict=True) if v.confidence > 0.5}
+        if len(marks) == 1:
+            candidates = sighting.detection.on_host().candidates
+            near = np.flatnonzero(np.linalg.norm(candidates["at"] - sighting.to_window(marks), axis=1) < 14)
+            rivals = [track for track, taken in present.items() if taken[0] in near and track.origin is Origin.FOUND]
+            roster.remove([track for track in roster.tracks if track.name == name or track in rivals])
+            roster.tips[name] = MarkedTip(marks[0], exposure.time_s)
+            others = [taken for track, taken in present.items() if track in roster.tracks]
+            roster.adopt_tips(sighting, self._read(sighting, exposure), others, exposure.time_s)
+        else:
+            model = CatheterModel(sighting, marks, exposure.time_s)
+            on_it = overlapping(np.array([model.first_match["taken"], *present.values()]))[0, 1:]
+            rivals = [track for track, on in zip(present, on_it, strict=True) if on]
+            roster.add_marked(Track(name, Origin.CLICKS, model, exposure.time_s, settled=True), rivals)
+        self._surveys_owed = max(self._surveys_owed, 1)
+
+    def drop(self, name: str) -> None:
+        self._roster.drop(name)
+
+    def reports(self, time_s: float) -> list[Report]:
+        return self._roster.reports(time_s)
+
+    def update(self, exposure: Exposure) -> list[Report]:
+        roster = self._roster
+        if exposure.view_changed:
+            self._change_view(exposure)
+        if roster.lists_found or roster.listed or roster.tips:
+            self._choose_scale(exposure)
+            self._surveyed_last = self._survey_due(exposure) or not self._follow(exposure)
+            if self._surveyed_last:
+                self._survey(exposure)
+            self._refine_scale(exposure)
+        self._last_survey = None
+        return roster.reports(exposure.time_s)
+
+    def _survey_due(self, exposure: Exposure) -> bool:
+        roster, settings, time_s = self._roster, self._settings, exposure.time_s
+        period_s = settings.finding_survey_s if roster.lists_found else settings.survey_s
+        away_s = [time_s - track.model.time_s for track in roster.listed if track.settled and not track.following]
+        return (
+            self._surveys_owed > 0
+            or time_s - self._surveyed_s >= period_s
+            or bool(roster.open_tips(time_s))
+            or not any(track.following for track in roster.listed)
+            # Every other picture is enough to find a long-lost catheter within two pictures of its return.
+            or any(seconds < period_s or not self._surveyed_last for seconds in away_s)
+        )
+
+    def _follow(self, exposure: Exposure) -> bool:
+        """Tracks within a window. Changes nothing, and returns False, unless every answer is routine."""
+        tracks = [track for track in self._roster.listed if track.following]
+        shrink = scale.shrink_for(self.working_mm_per_px, exposure)
+        sighting = look(self._backend, exposure, shrink, self._window(tracks, exposure))
+        verdicts = self._judge(sighting, tracks, exposure, NEAR)
+        for track, verdict in zip(tracks, verdicts, strict=True):
+            sure = verdict.confidence >= self._settings.routine_confidence and track.accepts(verdict)
+            if track.settled and not (sure and _well_inside(verdict.electrodes, sighting, exposure.opening)):
+                return False
+        for track, verdict in zip(tracks, verdicts, strict=True):
+            track.observe(verdict, exposure.time_s)
+        if unsettled := [track for track in tracks if not track.settled]:
+            readings = self._read(sighting, exposure)
+            self._roster.review(sighting, readings, [track for track in unsettled if track.following], exposure.time_s)
+            self._roster.tidy(tracks)
+        return True
+
+    def _window(self, tracks: list[Track], exposure: Exposure) -> Box:
+        settings, corners = self._settings, []
+        for track in tracks:
+            step_mm = 1.25 * track.step_px * self.working_mm_per_px
+            if track.model.updates < 4:
+                step_mm = settings.fastest_mm_per_s * (exposure.time_s - track.model.time_s)
+            margin = (settings.context_mm + min(step_mm, settings.longest_step_mm)) / self.working_mm_per_px
+            corners += [track.model.shape.min(axis=0) - margin, track.model.shape.max(axis=0) + margin]
+        (left, top), (right, bottom) = np.min(corners, axis=0).tolist(), np.max(corners, axis=0).tolist()
+        return left, top, right, bottom
+
+    def _survey(self, exposure: Exposure) -> None:
+        roster, time_s = self._roster, exposure.time_s
+        self._surveyed_s, self._surveys_owed = time_s, max(self._surveys_owed - 1, 0)
+        sighting = self._whole(exposure)
+        readings = self._read(sighting, exposure)
+        fresh = [track for track in roster.tracks if track.model.time_s == time_s and track.beliefs]
+        tracks = [track for track in roster.tracks if track not in fresh]  # one picture gives one vote
+        verdicts = self._judge(sighting, tracks, exposure, FAR, [reading.points for reading in readings])
+        for track, verdict in zip(tracks, verdicts, strict=True):
+            track.observe(verdict, time_s)
+        roster.merge_returned()
+        roster.review(sighting, readings, [t for t in tracks if t.following and t in roster.tracks], time_s)
+        claimed = [track.taken for track in roster.tracks if track.following]
+        roster.adopt(sighting, readings, claimed, time_s)
+        roster.tidy(roster.tracks)
+
+    def _whole(self, exposure: Exposure) -> Sighting:
+        if self._last_survey is None or self._last_survey[0] is not exposure:
+            self._last_survey = (
+                exposure,
+                look(self._backend, exposure, scale.shrink_for(self.working_mm_per_px, exposure)),
+            )
+        return self._last_survey[1]
+
+    def _read(self, sighting: Sighting, exposure: Exposure) -> list[Reading]:
+        tips = [tip.at for tip in self._roster.open_tips(exposure.time_s).values()]
+        chains = chains_in(sighting.detection.on_host(), self._link_judge, [sighting.to_window(tip) for tip in tips])
+        return readings_of(chains, self._reading_judge)
+
+    def _judge(
+        self,
+        sighting: Sighting,
+        tracks: list[Track],
+        exposure: Exposure,
+        search: Search,
+        guesses: list[Points] | None = None,
+    ) -> list[Verdict]:
+        """Each track's best hypothesis, and the probability that it is right."""
+        if not tracks:
+            return []
+        options = options_for(sighting, [track.model for track in tracks], exposure.time_s, search, guesses or [])
+        owner = np.repeat(np.arange(len(tracks)), [len(own.matches) for own in options])
+        blocks = None
+        if len(tracks) > 1:
+            may_block = np.array(
+                [[other is not track and not other.yields_to(track) for other in tracks] for track in tracks]
+            )
+            blocks = overlapping(np.concatenate([own.matches["taken"] for own in options])) & may_block[owner][:, owner]
+        chances = probabilities(self._match_judge(np.concatenate([own.features for own in options])), owner, blocks)
+        verdicts = []
+        for index, own in enumerate(options):
+            chance = chances[owner == index]
+            best = int(chance.argmax())
+            electrodes = sighting.to_picture(own.points[best])
+            same = agreeing(own.points, own.points[best], _within(electrodes, exposure.opening))
+            verdicts.append(Verdict(own.matches[best].copy(), electrodes, float(chance[same].sum())))
+        return verdicts
+
+    def _choose_scale(self, exposure: Exposure) -> None:
+        if exposure.mm_per_px:
+            self.working_mm_per_px, self._scale_found = exposure.mm_per_px, True
+        elif not self._scale_found and abs(exposure.time_s - self._scale_sought_s) >= self._settings.finding_survey_s:
+            self.working_mm_per_px, self._scale_found = scale.find_scale(self._backend, exposure)
+            self._scale_sought_s, self._last_survey = exposure.time_s, None
+
+    def _refine_scale(self, exposure: Exposure) -> None:
+        """Tracked electrodes tell the scale better than any one picture does."""
+        sure = [t.verdict for t in self._roster.listed if t.settled and t.following and t.verdict]
+        if exposure.mm_per_px or not sure:
+            return
+        log_scale = sum(float(verdict.match["log_scale"]) for verdict in sure) / len(sure)
+        said_mm = WORKING_MM_PER_PX * math.exp(log_scale) / scale.shrink_for(self.working_mm_per_px, exposure)
+        self.working_mm_per_px *= (said_mm / self.working_mm_per_px) ** 0.1
+        self._scale_found = True
+
+    def _change_view(self, exposure: Exposure) -> None:
+        self._surveys_owed, before_mm = 2, self.working_mm_per_px
+        for track in self._roster.tracks:
+            track.model.view_changed = True
+        if math.isnan(before_mm):
+            return
+        now_mm, found = (
+            (exposure.mm_per_px, True) if exposure.mm_per_px else scale.find_scale(self._backend, exposure, before_mm)
+        )
+        if found and abs(math.log(now_mm / before_mm)) > 1.5 * scale.TOLERANCE:
+            self.working_mm_per_px = now_mm
+            for track in self._roster.tracks:
+                track.model.zoom(before_mm / now_mm, (np.array(exposure.picture.shape[::-1]) - 1) / 2)
+
+
+def _within(points: Points, box: Box) -> Mask:
+    return np.asarray(((points >= box[:2]) & (points <= box[2:])).all(axis=1))
+
+
+def _well_inside(electrodes: Points, sighting: Sighting, opening: Box) -> bool:
+    """Whether the window shows every electrode that the picture does, with a little to spare."""
+    spare = 6 * float(sighting.shrink[0])
+    (low_x, low_y), (high_x, high_y) = electrodes.min(axis=0).tolist(), electrodes.max(axis=0).tolist()
+    left, top, right, bottom = sighting.box
+    return (
+        max(low_x - spare, opening[0]) >= left
+        and max(low_y - spare, opening[1]) >= top
+        and min(high_x + spare, opening[2]) <= right
+        and min(high_y + spare, opening[3]) <= bottom
+    )

@@ -1,0 +1,1 @@
+"""Simulators, networks, training, ONNX export and evaluation."""

@@ -1,0 +1,1 @@
+"""The electrode detector: network, training data, training and export."""

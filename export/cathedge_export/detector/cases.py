@@ -1,0 +1,153 @@
+"""Cases for the judges: what the tracker would be asked on simulated clips, with the right answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from cathedge.arrays import Floats, Mask, Points
+from cathedge.capture.field import ViewWatch, overview
+from cathedge.inference.backend import Backend
+from cathedge.inference.judge import Judge
+from cathedge.tracking.finding import Chains, chains_in
+from cathedge.tracking.matching import options_for, overlapping
+from cathedge.tracking.model import FAR, LIKELIHOOD, NEAR, CatheterModel
+from cathedge.tracking.scale import shrink_for
+from cathedge.tracking.sighting import Exposure, Sighting, look
+from cathedge_export.evaluation.rightness import distances_mm, is_right
+from cathedge_export.fluoro.curves import pick
+from cathedge_export.fluoro.scenarios import SCENARIOS, Setup, build
+from cathedge_export.fluoro.scene import Camera, Shot
+from cathedge_kernels import _chains
+
+_PICTURES = 10
+_CLEARLY = 0.7  # answers between this share of the limits and the limits teach nothing
+_SEEDS_FROM = 1_000_000  # evaluation uses the seeds below
+_HARD = ("withdrawn", "withdrawn", "withdrawn", "crossing", "leaves-view", "lasso", "low-dose", "foreshortened")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """Rival answers to one question. None may be right, or several."""
+
+    features: Floats
+    right: Mask
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    shot: Shot
+    exposure: Exposure
+    sighting: Sighting
+
+    def truths(self) -> dict[str, Points]:
+        return {truth.name: truth.marks for truth in self.shot.catheters}
+
+
+def _case(features: Floats, distances: list[list[Floats]]) -> Iterator[Case]:
+    """`distances[i]` holds answer i's distances to each truth that it could stand for."""
+    clear, passable = (
+        np.array([any(is_right(to_truth, share) for to_truth in answer) for answer in distances], bool)
+        for share in (_CLEARLY, 1.0)
+    )
+    if clear.any() or not passable.any():
+        keep = clear | ~passable
+        yield Case(features[keep], clear[keep])
+
+
+def moments(rng: Generator, backend: Backend, backgrounds: list[Floats], pictures: int = _PICTURES) -> Iterator[Moment]:
+    """A short clip, seen at a working scale that is a little off."""
+    fps = pick(rng, [1.0, 3.0, 3.0, 7.5, 7.5, 7.5, 7.5, 15.0, 15.0, 30.0])
+    seed = _SEEDS_FROM + int(rng.integers(2**31))
+    setup = Setup(pick(rng, [*SCENARIOS, *_HARD]), seed, 416, rng.uniform(0.3, 0.37), fps, rng.uniform(2.5, 4.5) / fps)
+    scene = build(setup, backgrounds)[0]
+    scene = replace(
+        scene,
+        imaging=replace(scene.imaging, noise=scene.imaging.noise * pick(rng, [1.0, 1.0, rng.uniform(1, 2)])),
+        script=replace(scene.script, stray_s=max(1.6 * pictures / fps, 2.0)),
+    )
+    camera, watch, misjudged = Camera(scene), ViewWatch(), float(np.exp(rng.normal(0, 0.08)))
+    for index in range(pictures):
+        shot = camera.shoot(index / fps)
+        view = overview(shot.picture)
+        exposure = Exposure(shot.picture, index / fps, view.opening, None, watch.changed(view, index / fps))
+        yield Moment(shot, exposure, look(backend, exposure, shrink_for(shot.mm_per_px * misjudged, exposure)))
+
+
+def link_cases(moment: Moment) -> Iterator[Case]:
+    """A link is right if it joins an electrode to the next one that was detected."""
+    window = moment.sighting.detection.on_host()
+    pairs, features = _chains.links(window)
+    if not len(pairs):
+        return
+    found = moment.sighting.to_picture(window.candidates["at"])
+    follows = np.zeros((len(found), len(found)), bool)
+    for truth in moment.truths().values():
+        apart_mm = np.nan_to_num(np.linalg.norm(truth[:, None] - found, axis=2), nan=1e3) * moment.shot.mm_per_px
+        order = apart_mm.argmin(axis=1)[apart_mm.min(axis=1) < 1.1]
+        follows[order[:-1], order[1:]] = True
+    for row, right in zip(features, follows[pairs[:, 0], pairs[:, 1]], strict=True):
+        yield Case(row[None], np.array([right]))
+
+
+def reading_cases(moment: Moment, chains: Chains) -> Iterator[Case]:
+    truths, left = list(moment.truths().values()), np.ones(len(chains.counts), bool)
+    rivals = overlapping(chains.matches["taken"]) | np.eye(len(left), dtype=bool)
+    while left.any():
+        group = np.flatnonzero(left & rivals[np.where(left, rivals.sum(axis=1), -1).argmax()])
+        left[group] = False
+        answers = [moment.sighting.to_picture(chains.matches["points"][i, : chains.counts[i]]) for i in group]
+        distances = [[distances_mm(a, t, moment.shot.mm_per_px) for t in truths if len(t) == len(a)] for a in answers]
+        yield from _case(chains.features[group], distances)
+
+
+@dataclass(slots=True)
+class _Pupil:
+    """A model that is kept on its catheter by the truth."""
+
+    name: str
+    model: CatheterModel
+    attention: float  # the chance that it is updated in a picture, as watched catheters are only now and then
+
+
+def _pupils(rng: Generator, first: Moment) -> list[_Pupil]:
+    pupils, mm_per_px = [], first.shot.mm_per_px
+    marked = {truth.name: truth.electrodes for truth in first.shot.catheters if truth.in_view.all()}
+    if marked and rng.random() < 0.25:  # someone clicks where there is no catheter
+        marked["nothing"] = pick(rng, list(marked.values()))[:, ::-1] + rng.normal(0, 20, 2)
+    for name, electrodes in marked.items():
+        if rng.random() < 0.08:  # or on the first few electrodes only
+            electrodes = electrodes[: rng.integers(2, len(electrodes) + 1)]
+        clicks = electrodes + rng.normal(0, rng.uniform(0.1, 0.5) / mm_per_px, electrodes.shape)
+        pupils.append(_Pupil(name, CatheterModel(first.sighting, clicks, 0.0), pick(rng, [1.0, 1.0, 1.0, 0.3])))
+    return pupils
+
+
+def clip_cases(rng: Generator, clip: Iterator[Moment], link_judge: Judge) -> tuple[list[Case], list[Case]]:
+    """Cases for the reading judge and for the match judge."""
+    readings: list[Case] = []
+    matches: list[Case] = []
+    pupils: list[_Pupil] = []
+    for index, moment in enumerate(clip):
+        sighting, exposure, truths = moment.sighting, moment.exposure, moment.truths()
+        pupils = pupils if index else _pupils(rng, moment)
+        chains = chains_in(sighting.detection.on_host(), link_judge, [])
+        readings += reading_cases(moment, chains)
+        guesses = [chains.matches["points"][i, : chains.counts[i]] for i in chains.best()]
+        for pupil in pupils:
+            model = pupil.model
+            model.view_changed |= exposure.view_changed
+            near = rng.random() < 0.3 and not model.view_changed
+            own = options_for(sighting, [model], exposure.time_s, NEAR if near else FAR, [] if near else guesses)[0]
+            answers = sighting.to_picture(own.points)
+            truth = truths.get(pupil.name, np.full((model.count, 2), np.nan))[: model.count]
+            distances = distances_mm(answers, truth, moment.shot.mm_per_px)
+            matches += _case(own.features, [[row] for row in distances])
+            right = is_right(distances)
+            if right.any() and rng.random() < pupil.attention:
+                best = int(
+                    np.where(right, own.matches["fit"][:, LIKELIHOOD] - 0.1 * distances.mean(axis=1), -9).argmax()
+                )
+                model.update(own.matches[best], answers[best], exposure.time_s)
+    return readings, matches

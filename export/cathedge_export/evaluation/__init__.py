@@ -1,0 +1,1 @@
+"""Accuracy and speed of tracking, on clips with known electrode positions."""

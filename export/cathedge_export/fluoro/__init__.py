@@ -1,0 +1,1 @@
+"""A fluoroscopy simulator: three-dimensional devices over anatomy, with exact truth."""

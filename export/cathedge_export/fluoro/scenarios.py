@@ -1,0 +1,163 @@
+"""Named kinds of scene, each with endless seeded variations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from cathedge.arrays import Floats, Points
+from cathedge.errors import InputError
+from cathedge_export.fluoro import catheters, clutter, curves, imaging
+from cathedge_export.fluoro.anatomy import any_anatomy
+from cathedge_export.fluoro.catheters import Catheter, Make
+from cathedge_export.fluoro.curves import log_uniform, pick
+from cathedge_export.fluoro.physiology import any_physiology
+from cathedge_export.fluoro.raster import Part, View
+from cathedge_export.fluoro.scene import Scene, Script
+
+Shape = tuple[Make, Points]
+_CLEAREST_NOISE = 0.14  # of a ring's density; noisier rings than this are what "low-dose" is for
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What a user may choose of a scene. The first catheter is the one that its events concern."""
+
+    scenario: str = "plain"
+    seed: int = 0
+    side_px: int = 512
+    mm_per_px: float | None = None  # by default the field is 160 to 190 mm wide
+    fps: float | None = None  # by default the scenario chooses
+    event_s: float = 1.2  # when its event begins
+
+
+def _sinus(count: int | None = None, tilt_rad: tuple[float, float] = (-0.7, 0.7)) -> Callable[[Generator], Shape]:
+    def shape(rng: Generator) -> Shape:
+        make = catheters.diagnostic(rng, count or pick(rng, [10, 10, 10, 10, 8, 6, 4, 12, 14]))
+        while make.arc_mm[-1] > 125:
+            make = catheters.diagnostic(rng, len(make.arc_mm))
+        return make, catheters.resting_shape(rng, make, rng.uniform(*tilt_rad))
+
+    return shape
+
+
+def _ablation(rng: Generator) -> Shape:
+    make = catheters.ablation(rng)
+    return make, catheters.resting_shape(rng, make, rng.uniform(-0.8, 0.8))
+
+
+def _no_events(rng: Generator, event_s: float) -> Script:
+    return Script()
+
+
+def _pan(rng: Generator, event_s: float) -> Script:
+    x, y, _ = curves.any_direction(rng) * rng.uniform(15, 40)
+    return Script(move_s=event_s, pan_mm=(x, y))
+
+
+def _stray(rng: Generator, event_s: float) -> Script:
+    x, y, _ = curves.unit(rng.integers(4) * np.pi / 2) * rng.uniform(50, 85)
+    return Script(stray_mm=(x, y), stray_s=max(2.5 * event_s, 3.0))
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    about: str
+    target: Callable[[Generator], Shape] | None = _sinus()
+    script: Callable[[Generator, float], Script] = _no_events
+    others: int = 1
+    crossing: bool = False
+    twin: bool = False  # one of the others is of the target's own make
+    clutter: float = 1.5  # pieces on the skin, and as many in the heart
+    noise: float = 1.0
+    fps: tuple[float, ...] = (7.5, 7.5, 15.0)
+
+
+SCENARIOS = {
+    "plain": Scenario("a decapolar coronary sinus catheter and one other", _sinus(10)),
+    "ablation": Scenario("an ablation catheter", _ablation),
+    "lasso": Scenario("a circular mapping catheter", catheters.lasso),
+    "duodecapolar": Scenario("twenty electrodes", _sinus(20)),
+    "foreshortened": Scenario("a catheter that runs nearly along the rays", _sinus(tilt_rad=(0.9, 1.5))),
+    "crossing": Scenario("another catheter lies across it", others=2, crossing=True),
+    "several": Scenario("four catheters", others=3),
+    "cluttered": Scenario("many sheaths, patches, clips, leads and probes", clutter=4.0),
+    "contrast": Scenario("contrast fills vessels around it", script=lambda _, at: Script(inject_s=at / 2)),
+    "low-dose": Scenario("two and a half times the noise", noise=2.5),
+    "slow": Scenario("one to three pictures a second", fps=(1.0, 2.0, 3.0, 3.0)),
+    "fast": Scenario("thirty pictures a second", fps=(30.0,)),
+    "leaves-view": Scenario("it strays behind a blade and comes back", script=_stray),
+    "withdrawn": Scenario(
+        "it is taken out and put back, beside one of its own make",
+        script=lambda _, at: Script(away_s=(at, at * 1.7)),
+        others=2,
+        twin=True,
+    ),
+    "slip": Scenario("it slips along itself", script=lambda rng, at: Script(slip_s=at, slip_mm=rng.uniform(6, 12))),
+    "table-pan": Scenario("the table moves", script=_pan),
+    "zoom": Scenario(
+        "the magnification changes",
+        script=lambda rng, at: Script(move_s=at, zoom=rng.uniform(1.2, 1.45) ** pick(rng, [-1, 1])),
+    ),
+    "turn": Scenario(
+        "the C-arm turns", script=lambda rng, at: Script(move_s=at, turn_rad=rng.uniform(0.3, 0.7) * pick(rng, [-1, 1]))
+    ),
+    "empty": Scenario("clutter, and no electrode catheter", target=None, others=0, clutter=4.0),
+}
+
+
+def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene, float]:
+    """The scene and its pictures a second."""
+    if setup.scenario not in SCENARIOS:
+        raise InputError(f"no scenario {setup.scenario!r}; there are: {', '.join(SCENARIOS)}")
+    scenario = SCENARIOS[setup.scenario]
+    rng = np.random.default_rng([setup.seed, *setup.scenario.encode()])
+    size, usual_field_mm, fps = (setup.side_px, setup.side_px), rng.uniform(160, 190), pick(rng, scenario.fps)
+    view = View(size, setup.mm_per_px or round(usual_field_mm / setup.side_px, 4))
+    reach_mm = min(view.mm_per_px * setup.side_px, 200) * 0.5
+    body = any_physiology(rng)
+    placed = _place_catheters(rng, scenario, reach_mm, (body.beat_mm, body.breath_mm))
+
+    def some(builders: tuple[clutter.Builder, ...]) -> list[Part]:
+        spots = rng.uniform(-0.8, 0.8, (rng.poisson(scenario.clutter), 3)) * (reach_mm, reach_mm, 0)
+        return [part for spot in spots for part in pick(rng, builders)(rng, spot)]
+
+    labels = imaging.any_labels(rng, size, anywhere=False) if rng.random() < 0.5 else ()
+    system = imaging.any_imaging(rng, imaging.any_collimator(rng, size, 0.8), labels)
+    faintest = min((float(c.make.ring_density.mean()) for c in placed), default=1.0)
+    noise = min(system.noise, _CLEAREST_NOISE * faintest * log_uniform(rng, 0.6, 1))
+    script = scenario.script(rng, setup.event_s)
+    scene = Scene(
+        seed=int(rng.integers(2**31)),
+        view=view,
+        anatomy=any_anatomy(rng, backgrounds or []),
+        physiology=body,
+        imaging=replace(system, noise=noise * scenario.noise),
+        catheters=placed,
+        on_skin=some(clutter.ON_SKIN),
+        in_heart=some(clutter.IN_HEART),
+        contrast=clutter.vessels(rng, placed[0].centre_mm) if script.inject_s < np.inf else [],
+        script=script,
+    )
+    return scene, setup.fps or fps
+
+
+def _place_catheters(
+    rng: Generator, scenario: Scenario, reach_mm: float, heart: tuple[Points, Points]
+) -> tuple[Catheter, ...]:
+    if scenario.target is None:
+        return ()
+    shapes = [scenario.target(rng)]
+    shapes += [pick(rng, [_ablation, _ablation, _sinus(), catheters.lasso])(rng) for _ in range(scenario.others)]
+    if scenario.twin and rng.random() < 0.5:
+        shapes[-1] = shapes[0][0], catheters.resting_shape(rng, shapes[0][0], rng.uniform(-0.7, 0.7))
+    placed: list[Catheter] = []
+    for index, (make, tangents) in enumerate(shapes):
+        room_mm = max(0.7 * reach_mm - 12 - make.arc_mm[-1] / 2, 2.0)
+        spots = rng.uniform(-1, 1, (3, 3)) * (room_mm, room_mm, 0) * (1.2 if index else 0.7)
+        centre = max(spots, key=lambda spot: min((np.linalg.norm(spot - c.centre_mm) for c in placed), default=0))
+        if scenario.crossing and index == 1:
+            centre = placed[0].centre_mm + rng.normal(0, 5, 3)
+        placed.append(catheters.place(rng, f"other-{index}" if index else "target", make, tangents, centre, heart))
+    return tuple(placed)

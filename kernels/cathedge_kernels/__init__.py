@@ -1,0 +1,1 @@
+"""Hypothesis arithmetic in C headers, with Cython and CUDA drivers over them."""

@@ -1,0 +1,168 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""The CPU driver of the hypothesis arithmetic. Arguments are checked here; the headers trust them."""
+
+from libc.stdlib cimport free, malloc
+
+import numpy as np
+
+from cathedge_kernels import records
+
+if (records.PEAKS.itemsize, records.QUERY.itemsize, records.MATCH.itemsize) != (
+    sizeof(ce_peaks), sizeof(ce_query), sizeof(ce_match)
+):
+    raise ImportError("records.py and records.h disagree: build cathedge again")
+
+
+cdef void *address(array) except NULL:
+    cdef const unsigned char[::1] raw = array.reshape(-1).view(np.uint8)
+    return <void *>&raw[0]
+
+
+cdef const float *planes(array, shape) except NULL:
+    if array.shape != shape or array.dtype != np.float32 or not array.flags.c_contiguous:
+        raise ValueError(f"expected contiguous float32 of shape {shape}, not {array.dtype} {array.shape}")
+    return <const float *>address(array)
+
+
+cdef const ce_query *checked(queries) except NULL:
+    if queries.dtype != records.QUERY or queries.ndim != 1 or not queries.flags.c_contiguous or not len(queries):
+        raise ValueError("expected a contiguous array of QUERY records")
+    cdef const ce_query *first = <const ce_query *>address(queries)
+    cdef const ce_query *q
+    cdef int s
+    for q in first[:len(queries)]:
+        if not (
+            2 <= q.count <= CE_MAX_ELECTRODES and 1 <= q.segments <= CE_MAX_SEGMENTS and q.seeds >= 0
+            and 1 <= q.affine_count <= CE_MAX_AFFINES and 0 <= q.guess_count <= CE_MAX_GUESSES
+            and q.joints[0] == 0 and q.joints[q.segments] == q.count - 1
+        ):
+            raise ValueError("a query's counts are out of range")
+        for s in range(q.segments):
+            if q.joints[s] >= q.joints[s + 1]:
+                raise ValueError("a query's joints must rise")
+    return first
+
+
+def check_queries(queries):
+    checked(queries)
+
+
+cdef void match_one(const ce_window *w, const ce_query *q, ce_seed *seeds, ce_match *matches) noexcept nogil:
+    cdef int seed, segment, lead, best, slot
+    cdef float most = 0
+    cdef ce_seed chosen
+    for seed in range(ce_first_seed(w, q, q.segments)):
+        seeds[seed] = ce_grow_seed(w, q, seed)
+        most = ce_max(most, seeds[seed].score)
+    for slot in range(CE_MAX_MATCHES):
+        ce_begin_match(w, q, slot, -1, 0, matches + slot)
+    for segment in range(q.segments):
+        for lead in range(CE_LEADS):
+            best, chosen.score = -1, most * q.shortlist
+            for seed in range(ce_first_seed(w, q, segment), ce_first_seed(w, q, segment + 1)):
+                if seeds[seed].score > chosen.score:
+                    best, chosen = seed, seeds[seed]
+            if best < 0:
+                break
+            slot = CE_MAX_GUESSES + segment * CE_LEADS + lead
+            ce_begin_match(w, q, slot, best, chosen.variant, matches + slot)
+            for seed in range(ce_first_seed(w, q, segment), ce_first_seed(w, q, segment + 1)):
+                if seed == best or ce_same_lead(seeds + seed, &chosen):
+                    seeds[seed].score = 0
+    for slot in range(CE_MAX_MATCHES):
+        if matches[slot].used and ce_repeats(q, matches, slot):
+            matches[slot].used = False
+        if matches[slot].used:
+            ce_finish_match(w, q, matches + slot)
+
+
+cdef class Window:
+    def __init__(self, picture, maps, reach, traits, opening):
+        height, width = picture.shape
+        if height % 4 or width % 4 or min(height, width) < 8:
+            raise ValueError(f"a window's sides must be multiples of 4 and at least 8, not {picture.shape}")
+        self.picture, self.maps, self.reach, self.traits = picture, maps, reach, traits
+        self.peaks = np.zeros(1, records.PEAKS)
+        self.window.picture = planes(picture, (height, width))
+        self.window.maps = planes(maps, (6, height // 2, width // 2))
+        self.window.reach = planes(reach, (2, height // 2, width // 2))
+        self.window.traits = planes(traits, (8, height // 4, width // 4))
+        self.window.peaks = <ce_peaks *>address(self.peaks)
+        self.window.width, self.window.height = width, height
+        self.window.left, self.window.top, self.window.right, self.window.bottom = opening
+
+        cells = np.empty(height * width // 4, np.intp)
+        cdef Py_ssize_t[::1] found = cells
+        cdef Py_ssize_t cell, count = 0
+        with nogil:
+            for cell in range(found.shape[0]):
+                if self.window.maps[cell] >= CE_FAINTEST and self.window.maps[cell] == self.window.reach[cell]:
+                    found[count] = cell
+                    count += 1
+        cells = cells[:count]
+        found = cells[np.argsort(-maps.reshape(-1)[cells], kind="stable")[:CE_MAX_CANDIDATES]]
+        with nogil:
+            for cell in range(found.shape[0]):
+                ce_offer(&self.window, ce_describe(&self.window, found[cell]))
+
+    @property
+    def candidates(self):
+        return self.peaks["items"][0, :self.window.peaks.count]
+
+    def match(self, queries):
+        cdef const ce_query *first = checked(queries)
+        matches = np.zeros((len(queries), CE_MAX_MATCHES), records.MATCH)
+        cdef ce_match *out = <ce_match *>address(matches)
+        cdef int index, count = len(queries)
+        cdef ce_seed *seeds = <ce_seed *>malloc(CE_MAX_SEEDS * sizeof(ce_seed))
+        if not seeds:
+            raise MemoryError
+        with nogil:
+            for index in range(count):
+                match_one(&self.window, first + index, seeds, out + index * CE_MAX_MATCHES)
+        free(seeds)
+        return matches
+
+    def hypotheses(self, query, int segment):
+        cdef const ce_query *q = checked(query)
+        cdef const ce_window *w = &self.window
+        if not 0 <= segment < q.segments:
+            raise ValueError(f"the query has no segment {segment}")
+        cdef int seed, variant, count = 0
+        cdef int first = ce_first_seed(w, q, segment), stop = ce_first_seed(w, q, segment + 1)
+        cdef ce_place place
+        for seed in range(first, stop):
+            count += ce_variants(w, q, ce_place_of(w, q, seed))
+        points = np.zeros((count + 1, q.count, 2), np.float32)
+        cdef ce_vec *out = <ce_vec *>address(points)
+        count = 0
+        with nogil:
+            for seed in range(first, stop):
+                place = ce_place_of(w, q, seed)
+                for variant in range(ce_variants(w, q, place)):
+                    count += ce_hypothesis(w, q, place, variant, out + count * q.count)
+        return points[:count]
+
+    def score(self, query, hypotheses, int first, int last):
+        cdef const ce_query *q = checked(query)
+        cdef int index, count = len(hypotheses)
+        if not 0 <= first < last < q.count:
+            raise ValueError(f"the query has no electrodes {first} to {last}")
+        scores = np.empty((count, len(records.SCORE)), np.float32)
+        if not count:
+            return scores
+        cdef const ce_vec *points = <const ce_vec *>planes(hypotheses, (count, q.count, 2))
+        cdef ce_score *out = <ce_score *>address(scores)
+        with nogil:
+            for index in range(count):
+                out[index] = ce_score_segment(&self.window, q, points + index * q.count, first, last, NULL)
+        return scores
+
+    def band(self, query, points):
+        cdef const ce_query *q = checked(query)
+        cdef const ce_vec *at = <const ce_vec *>planes(points, (q.count, 2))
+        band = np.empty(records.band_size(q.count), np.float32)
+        cdef int s
+        for s in range(q.segments):
+            ce_score_segment(&self.window, q, at, q.joints[s], q.joints[s + 1], <float *>address(band))
+        return band

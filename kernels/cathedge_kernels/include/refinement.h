@@ -1,0 +1,107 @@
+/* Local refinement, in place of Powell's method: an exact assignment of electrodes to
+ * candidates by dynamic programming, then a smooth deformation that carries the unseen ones along. */
+#ifndef CATHEDGE_REFINEMENT_H
+#define CATHEDGE_REFINEMENT_H
+
+#include "geometry.h"
+
+enum { CE_CHOICES = 4, CE_LONGEST_SKIP = 8 };
+#define CE_GATE 11.0f      /* how far refinement may move an electrode */
+#define CE_STIFFNESS 14.0f /* the length along the catheter over which it deforms as one piece */
+
+CE_FN float ce_reward(const ce_query *q, const ce_candidate *c, int i, ce_vec tangent, float distance_sq) {
+    float off_axis = ce_cross(tangent, c->axis);
+    float reward = 0.3f + 3.0f * c->electrode - distance_sq / 90.0f - 1.2f * c->axis_trust * off_axis * off_axis;
+    reward += 1.5f * c->tip * (i == 0 ? q->usual.tip : -1.0f + q->usual.inner_tip);
+    reward += 0.8f * c->proximal * (i == q->count - 1 ? q->usual.proximal : -1.0f + q->usual.inner_proximal);
+    return reward;
+}
+
+/* The nearest candidates to `at`, nearest first, padded with -1. */
+CE_FN void ce_nearest(const ce_peaks *peaks, ce_vec at, int *choices) {
+    float squares[CE_CHOICES];
+    for (int k = 0; k < CE_CHOICES; k++) choices[k] = -1, squares[k] = CE_GATE * CE_GATE;
+    for (int c = 0; c < peaks->count; c++) {
+        float square = ce_square(ce_sub(peaks->items[c].at, at));
+        if (square >= squares[CE_CHOICES - 1]) continue;
+        int k = CE_CHOICES - 1;
+        for (; k > 0 && square < squares[k - 1]; k--) choices[k] = choices[k - 1], squares[k] = squares[k - 1];
+        choices[k] = c, squares[k] = square;
+    }
+}
+
+/* Chooses a candidate, or none, for each electrode, so that neighbours move alike. */
+CE_FN void ce_assign(const ce_window *w, const ce_query *q, const ce_vec *points, int *taken) {
+    enum { NODES = CE_MAX_ELECTRODES * CE_CHOICES };
+    const ce_candidate *items = w->peaks->items;
+    int choices[NODES], from[NODES], end = -1;
+    float total[NODES], most = 0.0f;
+    for (int i = 0; i < q->count; i++) {
+        taken[i] = -1;
+        ce_nearest(w->peaks, points[i], choices + i * CE_CHOICES);
+        ce_vec tangent = ce_tangent(points, q->count, i);
+        for (int node = i * CE_CHOICES; node < (i + 1) * CE_CHOICES && choices[node] >= 0; node++) {
+            ce_vec move = ce_sub(items[choices[node]].at, points[i]);
+            total[node] = 0.0f, from[node] = -1;
+            for (int j = i - 1; j >= 0 && j >= i - CE_LONGEST_SKIP; j--) {
+                float give = q->slack + 0.13f * ce_distance(points[i], points[j]) + 0.2f * (i - j - 1);
+                for (int past = j * CE_CHOICES; past < (j + 1) * CE_CHOICES && choices[past] >= 0; past++) {
+                    if (choices[past] == choices[node]) continue;
+                    ce_vec strain = ce_sub(move, ce_sub(items[choices[past]].at, points[j]));
+                    float value = total[past] - ce_square(strain) / (2.0f * give * give);
+                    if (value > total[node]) total[node] = value, from[node] = past;
+                }
+            }
+            total[node] += ce_reward(q, items + choices[node], i, tangent, ce_square(move));
+            if (total[node] > most) most = total[node], end = node;
+        }
+    }
+    for (int node = end; node >= 0; node = from[node]) taken[node / CE_CHOICES] = choices[node];
+}
+
+/* Where the other electrodes' moves say that electrode i goes: a similarity fitted to those nearest along the catheter. */
+CE_FN ce_vec ce_expected(const ce_window *w, int count, const ce_vec *points, const float *arc, const int *taken, int i) {
+    ce_vec arm = ce_xy(0.0f, 0.0f), move = arm, product = arm;
+    float total = 0.0f, spread = 0.0f;
+    for (int j = 0; j < count; j++) {
+        if (j == i || taken[j] < 0) continue;
+        const ce_candidate *c = w->peaks->items + taken[j];
+        float apart = (arc[j] - arc[i]) / CE_STIFFNESS, nearness = 1.0f / (1.0f + apart * apart);
+        float weight = c->electrode * nearness * nearness;
+        ce_vec own_arm = ce_sub(points[j], points[i]), own_move = ce_sub(c->at, points[j]);
+        arm = ce_add(arm, ce_times(own_arm, weight));
+        move = ce_add(move, ce_times(own_move, weight));
+        product = ce_add(product, ce_times(ce_between(own_arm, own_move), weight));
+        spread += weight * ce_square(own_arm);
+        total += weight;
+    }
+    if (total == 0.0f) return taken[i] < 0 ? points[i] : w->peaks->items[taken[i]].at;
+    arm = ce_times(arm, 1.0f / total), move = ce_times(move, 1.0f / total);
+    ce_vec covariance = ce_sub(ce_times(product, 1.0f / total), ce_between(arm, move));
+    /* The ridge keeps a short run of seen electrodes from swinging a long unseen end. */
+    ce_vec slope = ce_times(covariance, 1.0f / (spread / total - ce_square(arm) + 12.0f));
+    return ce_add(points[i], ce_sub(move, ce_turn(arm, slope)));
+}
+
+/* Moves `m->points` onto the candidates in `m->taken`. A faint candidate counts for less than its neighbours' word. */
+CE_FN void ce_deform(const ce_window *w, const ce_query *q, ce_match *m) {
+    ce_vec before[CE_MAX_ELECTRODES];
+    float arc[CE_MAX_ELECTRODES], squares = 0.0f, worst = 0.0f, seen = 1e-6f;
+    for (int i = 0; i < q->count; i++) {
+        before[i] = m->points[i];
+        arc[i] = i ? arc[i - 1] + 1.0f + ce_distance(before[i], before[i - 1]) : 0.0f;
+    }
+    for (int i = 0; i < q->count; i++) {
+        ce_vec expected = m->points[i] = ce_expected(w, q->count, before, arc, m->taken, i);
+        if (m->taken[i] < 0) continue;
+        const ce_candidate *c = w->peaks->items + m->taken[i];
+        ce_vec residual = ce_sub(c->at, expected);
+        float doubt = (1.06f - c->electrode) / (q->slack * q->slack) * (i == 0 || i == q->count - 1 ? 0.6f : 1.8f);
+        m->points[i] = ce_add(expected, ce_times(residual, 1.0f / (1.0f + doubt)));
+        squares += ce_square(residual), worst = ce_max(worst, ce_square(residual)), seen += 1.0f;
+    }
+    m->fit.strain = log1pf(sqrtf(squares / seen));
+    m->fit.worst_strain = log1pf(sqrtf(worst));
+}
+
+#endif
