@@ -43,7 +43,7 @@ class _Reference:
 
 class Pipeline:
     def __init__(self, backend: Backend, judges: Judges, job: Job) -> None:
-        self._backend, self._judges, self._job = backend, judges, job
+        self.backend, self._judges, self._job = backend, judges, job
         self.restart()
 
     def restart(self) -> None:
@@ -52,7 +52,7 @@ class Pipeline:
         self._forget(find=self._init is None)
 
     def _forget(self, find: bool) -> None:
-        self._tracker, self._watch = Tracker(self._backend, self._judges, find), ViewWatch()
+        self._tracker, self._watch = Tracker(self.backend, self._judges, find), ViewWatch()
         self._history: OrderedDict[int, Exposure] = OrderedDict()
         self._pinned: dict[int, Exposure] = {}
         self._reference: _Reference | None = None

@@ -30,6 +30,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: Literal[1] = 1
     backend: BackendName = "auto"
     models: str | None = None  # a bundle's folder
+    engines: str | None = None  # the folder of the engine cache
     publish: str = PUBLISH
     control: str = CONTROL
     xray: Input = Input()
@@ -51,4 +52,10 @@ def read_profile(path: Path) -> Profile:
         return structs.replace(one, source=beside(one.source), init=beside(one.init))
 
     second = profile.xray_b and placed(profile.xray_b)
-    return structs.replace(profile, models=beside(profile.models), xray=placed(profile.xray), xray_b=second)
+    return structs.replace(
+        profile,
+        models=beside(profile.models),
+        engines=beside(profile.engines),
+        xray=placed(profile.xray),
+        xray_b=second,
+    )

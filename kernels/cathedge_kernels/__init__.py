@@ -1,1 +1,5 @@
 """Hypothesis arithmetic in C headers, with Cython and CUDA drivers over them."""
+
+
+class DeviceError(RuntimeError):
+    """CUDA failed. Its context cannot be trusted afterwards, so the process must start again."""

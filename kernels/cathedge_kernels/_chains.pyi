@@ -9,7 +9,7 @@ def links(window: Window) -> tuple[NDArray[Any], NDArray[Any]]:
     """Pairs of candidates that may follow each other on a catheter, (n, 2), and their `LINK` features."""
 
 def chains(
-    window: Window, tip: int, link: NDArray[Any], commonness: NDArray[Any]
+    window: Window, tip: int, tip_probability: float, link: NDArray[Any], commonness: NDArray[Any]
 ) -> tuple[NDArray[Any], Records, NDArray[Any]]:
     """The best chains from one candidate, best first: electrode counts, `MATCH` records and `CHAIN` features.
 

@@ -12,7 +12,8 @@ from cathedge_kernels._window cimport *
 
 cdef enum:
     BEAM = 24
-    KEPT = 6  # finished chains for each tip
+    KEPT = 8  # finished chains for each tip
+    KEPT_OF_A_COUNT = 2
     MOST_HIDDEN = 2  # in a row
 
 cdef float LONGEST_LINK = 64  # working pixels: a 10 mm gap with a hidden pair in it
@@ -180,6 +181,16 @@ cdef int keep(Chain *best, int count, int most, const Chain *chain) noexcept nog
     return min(count + 1, most)
 
 
+cdef int keep_varied(Chain *best, int count, const Chain *chain) noexcept nogil:
+    """As `keep`, but near copies of one reading must not crowd out readings with other electrode counts."""
+    cdef int k, alike = 0
+    for k in range(count):
+        alike += best[k].count == chain.count
+        if alike == KEPT_OF_A_COUNT:
+            return count if chain.score <= best[k].score else max(keep(best, k + 1, k + 1, chain), count)
+    return keep(best, count, KEPT, chain)
+
+
 cdef bint holds(const Chain *chain, int candidate) noexcept nogil:
     cdef int i
     for i in range(chain.count):
@@ -188,7 +199,9 @@ cdef bint holds(const Chain *chain, int candidate) noexcept nogil:
     return False
 
 
-cdef int search(const ce_window *w, int tip, const float *link, const float *commonness, Chain *done) noexcept nogil:
+cdef int search(
+    const ce_window *w, int tip, float tip_probability, const float *link, const float *commonness, Chain *done
+) noexcept nogil:
     cdef Chain beams[2][BEAM]
     cdef Chain trial
     cdef Chain *chain
@@ -196,7 +209,7 @@ cdef int search(const ce_window *w, int tip, const float *link, const float *com
     cdef int k, to, hidden, count, side = 0, alive = 1, grown, finished = 0
     memset(&beams[0][0], 0, sizeof(Chain))
     beams[0][0].count, beams[0][0].taken[0], beams[0][0].points[0] = 1, tip, w.peaks.items[tip].at
-    beams[0][0].score = logf(0.02 + w.peaks.items[tip].tip)
+    beams[0][0].score = logf(0.02 + tip_probability)
     while alive:
         grown = 0
         for k in range(alive):
@@ -216,12 +229,12 @@ cdef int search(const ce_window *w, int tip, const float *link, const float *com
             for count in range(chain.count, CE_MAX_ELECTRODES + 1 if chain.count > 1 else 0):
                 trial = chain[0]
                 if (count == chain.count or commonness[count] > -3) and finish(w, &trial, count, commonness):
-                    finished = keep(done, finished, KEPT, &trial)
+                    finished = keep_varied(done, finished, &trial)
         side, alive = 1 - side, grown
     return finished
 
 
-def chains(Window window, int tip, const float[:, ::1] link, const float[::1] commonness):
+def chains(Window window, int tip, float tip_probability, const float[:, ::1] link, const float[::1] commonness):
     cdef const ce_window *w = &window.window
     if not (0 <= tip < w.peaks.count == link.shape[0] == link.shape[1] and commonness.shape[0] > CE_MAX_ELECTRODES):
         raise ValueError("the tip, the links and the candidates do not belong together")
@@ -238,7 +251,7 @@ def chains(Window window, int tip, const float[:, ::1] link, const float[::1] co
     cdef int[::1] sizes = counts
     memset(&unknown, 0, sizeof(unknown))
     with nogil:
-        found = search(w, tip, &link[0, 0], &commonness[0], done)
+        found = search(w, tip, tip_probability, &link[0, 0], &commonness[0], done)
         for k in range(found):
             chain, m = &done[k], <ce_match *>&raw[0] + k
             m.used, sizes[k] = True, chain.count

@@ -46,13 +46,21 @@ CANDIDATE = np.dtype(
     ]
 )
 PEAKS = np.dtype([("count", "i4"), ("tip_count", "i4"), ("tips", "i4", MAX_TIPS), ("items", CANDIDATE, MAX_CANDIDATES)])
+WINDOW = np.dtype(
+    [
+        *((name, "u8") for name in ("picture", "maps", "reach", "traits", "peaks")),
+        ("size", "i4", 2),
+        ("opening", "f4", 4),
+    ]
+)
+SEED = np.dtype([("score", "f4"), ("variant", "i4"), ("ends", "f4", (2, 2))])
 QUERY = np.dtype(
     [
         ("count", "i4"),
         ("segments", "i4"),
         ("joints", "i4", MAX_SEGMENTS + 1),
         *((name, "i4") for name in ("seeds", "affine_count", "guess_count")),
-        *((name, "f4") for name in ("sigma", "prior_floor", "slack", "shortlist")),
+        *((name, "f4") for name in ("sigma", "prior_floor", "slack", "gate", "snap", "shortlist")),
         ("usual", "f4", len(LOOKS)),
         ("affines", "f4", (MAX_AFFINES, 3)),
         ("shape", "f4", (MAX_ELECTRODES, 2)),

@@ -5,8 +5,9 @@ import sys
 
 import typer
 
-from cathedge.cli import bedside, workshop
+from cathedge.cli import bedside, engines, workshop
 from cathedge.errors import InputError
+from cathedge_kernels import DeviceError
 
 _EXTRAS = {"torch": "train", "onnx": "all", "scipy": "all", "matplotlib": "all"}
 
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 app.add_typer(bedside.app)
 app.add_typer(workshop.app)
+app.add_typer(engines.app, name="engines")
 
 
 def main() -> None:
@@ -34,6 +36,8 @@ def main() -> None:
         if error.name not in _EXTRAS:
             raise
         _fail(f'this command needs {error.name}: in the checkout, run pip install ".[{_EXTRAS[error.name]}]"', 2)
+    except DeviceError as error:
+        _fail(str(error), 1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
 

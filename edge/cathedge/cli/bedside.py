@@ -51,7 +51,7 @@ def track(
             add_picture = stack.enter_context(writing_movie(video))
         try:
             start_s = None
-            for frame, tracks in offline.track(frames, setup.pipeline_for(profile, job)[0], job.screen):
+            for frame, tracks in offline.track(frames, setup.pipeline_for(profile, job), job.screen):
                 lines.write(msgspec.json.encode(tracks) + b"\n")
                 lines.flush()
                 if add_picture:
@@ -87,7 +87,7 @@ def run(
         feeds = {}
         for lane, one in profile.inputs.items():
             job, frames = one.job(), setup.source_of(one)
-            pipeline, running_on = setup.pipeline_for(profile, job)
-            feeds[lane] = Feed(frames, job.screen, pipeline, loop)
+            feeds[lane] = Feed(frames, job.screen, setup.pipeline_for(profile, job), loop)
+        running_on = feeds["a"].pipeline.backend.name
         print(f"publishing on {profile.publish}, commands on {profile.control}, back end {running_on}", file=sys.stderr)
         service.run(feeds, running_on)

@@ -9,7 +9,8 @@ from cathedge.capture.opening import open_source
 from cathedge.capture.source import Source
 from cathedge.documents import explain
 from cathedge.errors import InputError
-from cathedge.inference.bundle import load_bundle
+from cathedge.inference.backend import Backend
+from cathedge.inference.bundle import Bundle, load_bundle
 from cathedge.inference.choosing import open_backend
 from cathedge.pipeline import Job, Pipeline
 from cathedge.profile import Input, Profile, read_profile
@@ -42,12 +43,19 @@ def source_of(one: Input) -> Source:
     return source
 
 
-def pipeline_for(profile: Profile, job: Job) -> tuple[Pipeline, str]:
-    """And the name of the back end that it runs on."""
+def bundle_for(profile: Profile) -> Bundle:
+    return load_bundle(Path(profile.models) if profile.models else None)
+
+
+def models_for(profile: Profile) -> tuple[Backend, Bundle]:
     cv2.setNumThreads(1)  # its jobs here are too small to share out, and its threads would compete with the detector's
-    bundle = load_bundle(Path(profile.models) if profile.models else None)
-    backend = open_backend(profile.backend, bundle)
-    return Pipeline(backend, bundle.judges, job), backend.name
+    bundle = bundle_for(profile)
+    return open_backend(profile.backend, bundle, Path(profile.engines) if profile.engines else None), bundle
+
+
+def pipeline_for(profile: Profile, job: Job) -> Pipeline:
+    backend, bundle = models_for(profile)
+    return Pipeline(backend, bundle.judges, job)
 
 
 def check_distinct(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:

@@ -1,3 +1,139 @@
-from typer import Typer
+"""The commands that simulate, train and measure."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from cathedge.cli import options
+
+if TYPE_CHECKING:
+    from cathedge.arrays import Floats
 
 app = Typer()
+evaluate = Typer(help="Measure accuracy.", no_args_is_help=True)
+app.add_typer(evaluate, name="evaluate")
+
+Clips = Annotated[Path | None, Option(metavar="FOLDER", help="Annotated clips.")]
+BundleFolder = Annotated[Path, Option(metavar="FOLDER", help="Where the model bundle goes.")]
+JudgeClips = Annotated[int, Option(min=4, help="Simulated clips on which the judges are fitted.")]
+
+
+def _radiographs(folder: Path | None) -> "list[Floats]":
+    from cathedge_export.fluoro.anatomy import read_radiographs
+
+    return read_radiographs(folder) if folder else []
+
+
+@app.command()
+def demo(
+    video: Annotated[Path, Option(metavar="FILE.mp4", help="The overlay video.")] = Path("cathedge-demo.mp4"),
+    seconds: Annotated[float, Option(min=1, max=30)] = 8,
+) -> None:
+    """Run the service on a simulated feed, subscribe to it, and report error and latency."""
+    from cathedge_export.demo import demo
+
+    demo(video, seconds)
+
+
+@app.command()
+def simulate(
+    scenario: Annotated[
+        str, Argument(help="Such as plain, crossing, lasso or withdrawn; a wrong name lists them.")
+    ] = "plain",
+    out: Annotated[Path, Option(metavar="FOLDER")] = Path(),
+    seed: options.Seed = 0,
+    seconds: Annotated[float | None, Option(help="By default 10.")] = None,
+    side: Annotated[int | None, Option(help="Width and height in pixels; by default 512.")] = None,
+    mm_per_px: options.Scale = None,
+    fps: Annotated[float | None, Option(help="X-ray pictures a second.")] = None,
+    backgrounds: options.Backgrounds = None,
+) -> None:
+    """Write a simulated clip, its exact truth, and an init file."""
+    from cathedge_export.evaluation.clips import write_simulated
+    from cathedge_export.fluoro.sources import setup_from
+
+    fields = {"scenario": scenario, "seed": seed, "seconds": seconds, "side": side, "mm_per_px": mm_per_px, "fps": fps}
+    print(write_simulated(out, setup_from(dict(fields)), _radiographs(backgrounds)))
+
+
+@app.command()
+def train(
+    out: BundleFolder,
+    clips: Clips = None,
+    mm_per_px: options.Scale = None,
+    models: options.Models = None,
+    backgrounds: options.Backgrounds = None,
+    rounds: Annotated[int | None, Option(min=1, help="By default 130, or 6 with --clips.")] = None,
+    examples: Annotated[int, Option(min=16, help="Drawn afresh in each round.")] = 1024,
+    judge_clips: JudgeClips = 1200,
+    seed: options.Seed = 0,
+) -> None:
+    """Train the detector on the simulator, or with --clips fine-tune it. Run it again to resume."""
+    from cathedge.files import make_folder
+    from cathedge.inference.bundle import load_bundle
+    from cathedge_export.detector import site, stages, training
+
+    anatomy = stages.with_made_up_chests(_radiographs(backgrounds), seed)
+    make_folder(out)
+    if clips:
+        recipe = training.Recipe(rounds or 6, examples, rate=site.RATE, seed=seed)
+        site.fine_tune(clips, mm_per_px, load_bundle(Path(models) if models else None), recipe, anatomy, out)
+    else:
+        checkpoint = stages.train_detector(training.Recipe(rounds or 130, examples, seed=seed), anatomy, out)
+        export(checkpoint, out, backgrounds, judge_clips, seed)
+
+
+@app.command()
+def export(
+    checkpoint: Annotated[Path, Argument(help="The detector.checkpoint of a training run, finished or not.")],
+    out: BundleFolder,
+    backgrounds: options.Backgrounds = None,
+    judge_clips: JudgeClips = 1200,
+    seed: options.Seed = 0,
+    credit: Annotated[str, Option(help="Whose radiographs they were, for the manifest.")] = "",
+) -> None:
+    """Make a model bundle from a checkpoint: export the detector to ONNX and fit the judges to it."""
+    from cathedge_export.detector import stages
+
+    stages.export(checkpoint, out, _radiographs(backgrounds), judge_clips, seed, credit)
+    print(f"wrote {out}; use it with --models")
+
+
+@evaluate.command()
+def tracking(
+    clips: Clips = None,
+    mm_per_px: options.Scale = None,
+    count: Annotated[int, Option(min=1, help="Simulated clips, where --clips is not given.")] = 19,
+    only: Annotated[str, Option(metavar="PATTERN", help="The scenarios to simulate.")] = "*",
+    seed: options.Seed = 0,
+    backgrounds: options.Backgrounds = None,
+    peers: Annotated[bool, Option(help="Also the method as published, Lucas-Kanade and CSRT.")] = True,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="For figures.json and errors.png.")] = None,
+    backend: options.Backend = None,
+    models: options.Models = None,
+) -> None:
+    """Track simulated or annotated clips from each kind of start, beside other methods."""
+    from cathedge.cli import setup
+    from cathedge.files import make_folder
+    from cathedge_export.evaluation import methods, report
+    from cathedge_export.evaluation.clips import annotation_files, read_clip, simulated_clips
+
+    profile = setup.profile_with(None, {"mm_per_px": mm_per_px}, backend=backend, models=models)
+    runner, bundle = setup.models_for(profile)
+    if out:
+        make_folder(out)
+    if clips:
+        files = annotation_files(clips)
+        chosen, count = (read_clip(path, mm_per_px) for path in files), len(files)
+    else:
+        chosen = (clip for clip in simulated_clips(count, seed, _radiographs(backgrounds), only))
+    rows, detections = report.run(runner, report.methods_for(runner, bundle.judges, peers), chosen, count)
+    figures = report.tables(rows, detections)
+    print(f"{count} {'annotated' if clips else 'simulated'} clips, back end {runner.name}")
+    for title, table in figures.items():
+        report.show(title, table)
+    if peers and not methods.has_csrt():
+        print("CSRT was left out: it needs opencv-contrib-python-headless in place of opencv-python-headless.")
+    if out:
+        report.write(out, figures, rows)

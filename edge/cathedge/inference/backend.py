@@ -2,9 +2,12 @@
 
 from typing import Protocol
 
-from cathedge.arrays import Picture
+from cathedge.arrays import Floats, Picture, Points
 from cathedge_kernels._window import Window
 from cathedge_kernels.records import Records
+
+LARGEST_WINDOW_PX = 2048
+"""A side, in working pixels: a field of view of 67 cm."""
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
@@ -15,6 +18,9 @@ class Detection(Protocol):
 
     def match(self, queries: Records) -> Records:
         """As `Window.match`."""
+
+    def score(self, query: Records, hypotheses: Points) -> Floats:
+        """As `Window.score`, for whole catheters."""
 
     def on_host(self) -> Window:
         """The maps and candidates, for finding catheters that have no model yet."""

@@ -1,17 +1,61 @@
-"""Choosing a back end."""
+"""Choosing a back end. One that was asked for by name is never swapped for another."""
+
+import importlib.util
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 
 from cathedge.errors import InputError
 from cathedge.inference.backend import Backend
 from cathedge.inference.bundle import Bundle
 from cathedge.inference.cpu import CpuBackend
+from cathedge.inference.gpu.engines import EngineCache, TensorRt, default_cache, installed_tensorrt
+from cathedge.inference.gpu.runners import CUDA_PROVIDER, OnnxRunners, Runners, TensorRtRunners
+from cathedge_kernels.device import Device
 
 
-def open_backend(name: str, bundle: Bundle) -> Backend:
+def gpu_lack() -> str | None:
+    """Why no GPU can be used, or None if one can."""
+    if not importlib.util.find_spec("pycuda"):
+        return "PyCUDA is not installed"
+    try:
+        from cathedge_kernels.cuda import has_gpu
+    except ImportError as error:
+        return f"PyCUDA or cuda-bindings does not load, as happens without NVIDIA's driver ({error})"
+    return None if has_gpu() else "NVIDIA's driver finds no GPU"
+
+
+def gpu_backends() -> list[str]:
+    """Those whose libraries are installed, the best first."""
+    has = {
+        "tensorrt": installed_tensorrt(with_gpu=True),
+        "cuda": CUDA_PROVIDER in onnxruntime.get_available_providers(),
+    }
+    return [name for name, installed in has.items() if installed]
+
+
+def runners_for(name: str, device: Device, engines: Path | None) -> Runners:
+    with device.current():
+        if name == "cuda":
+            return OnnxRunners(device)
+        return TensorRtRunners(device, EngineCache(engines or default_cache(), TensorRt(with_gpu=True), device.name))
+
+
+def open_backend(name: str, bundle: Bundle, engines: Path | None = None) -> Backend:
     """Warmed up, so that the first picture is as quick as the rest."""
-    if name not in ("auto", "cpu"):
-        raise InputError(f"no back end {name!r}")
-    backend = CpuBackend(bundle.detector)
-    backend.detect(np.zeros((512, 512), np.uint8), (0, 0, 511, 511))
-    return backend
+    if name == "auto":
+        name = next(iter([] if gpu_lack() else gpu_backends()), "cpu")
+    if name == "cpu":
+        backend = CpuBackend(bundle.detector)
+        backend.detect(np.zeros((512, 512), np.uint8), (0, 0, 511, 511))
+        return backend
+    library = "TensorRT" if name == "tensorrt" else "onnxruntime-gpu"
+    if lack := gpu_lack() or (None if name in gpu_backends() else f"{library} is not installed"):
+        needs = f'an NVIDIA GPU, PyCUDA and {library} (in the checkout, pip install ".[{name}]"; see docs/gpu.md)'
+        raise InputError(f"the back end {name} needs {needs}: {lack}")
+    from cathedge.inference.gpu.backend import GpuBackend
+    from cathedge_kernels.cuda import CudaDevice
+
+    device = CudaDevice()
+    return GpuBackend(device, runners_for(name, device, engines), bundle.detector)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import onnxruntime
 
-from cathedge.arrays import Floats, Picture
+from cathedge.arrays import Floats, Picture, Points
 from cathedge.inference.backend import Box
 from cathedge.inference.channels import MAP_STRIDE, TRAIT_STRIDE, Map, Trait
 from cathedge.inference.preprocess import normalise
@@ -26,6 +26,9 @@ class HostDetection:
 
     def match(self, queries: Records) -> Records:
         return self.window.match(queries)
+
+    def score(self, query: Records, hypotheses: Points) -> Floats:
+        return self.window.score(query, hypotheses, 0, hypotheses.shape[1] - 1)
 
     def on_host(self) -> Window:
         return self.window

@@ -31,6 +31,8 @@ def capture(lane, source, screen, bint loop, stopping):
                 last_index = frame.index
                 take(lane, intake, frame, captured_us, opening, is_device)
                 opening = False
+                if not is_device:  # reading ahead at once would take a core from the tracker
+                    stopping.wait(min(max(due_us + step_us // 4 - now_us(), 0), 20_000) / 1e6)
             if stopping.is_set():
                 return
         if not loop:

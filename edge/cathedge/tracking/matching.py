@@ -6,16 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from cathedge.arrays import Floats, Indices, Mask, Points
-from cathedge.tracking.model import CatheterModel, Search
+from cathedge.tracking.model import AS_PLACED, DETECTION, CatheterModel, Search, aim
 from cathedge.tracking.sighting import Sighting
+from cathedge.tracking.template import search_template
 from cathedge_kernels.records import FIT, LOOKS, MAX_CANDIDATES, Records
 
 MATCH_FEATURES = (
     *LOOKS,
     *(f"{name}_change" for name in LOOKS),
     *FIT,
-    *("unseen_s", "from_clearest", "elapsed", "view_changed", "count", "experience"),
+    *("unseen_s", "from_clearest", "by_template", "elapsed", "view_changed", "count", "experience"),
 )
+_FAINT = 0.7  # mean probability of a catheter's electrodes
+_TEMPLATE_S = 1.05  # after longer, the catheter may be too far or too changed for its template
+_FASTEST_PX_PER_S = 270.0  # 90 mm a second
 SAME_PX = 6.0
 """Answers that differ by less than this at every electrode, 2 mm in working pixels, are one answer."""
 
@@ -42,22 +46,33 @@ def options_for(
     for model, own in zip(models, queries, strict=True):
         block, start = batch[start : start + len(own)], start + len(own)
         query, slot = block["used"].nonzero()
-        matches = block[query, slot]
+        matches, elapsed_s = block[query, slot], time_s - model.time_s
+        faint = matches["looks"][:, DETECTION].max() < _FAINT
+        if search.by_template and faint and elapsed_s <= _TEMPLATE_S and not model.view_changed:
+            shape = sighting.to_window(model.shape)
+            placed = search_template(sighting.detection, own[:1], shape, min(_FASTEST_PX_PER_S * elapsed_s, 36.0))
+            aim(own, shape, AS_PLACED, [placed])
+            matches, query = np.append(matches, sighting.detection.match(own[:1])[0, 0]), np.append(query, -1)
         taken, looks = matches["taken"][:, : model.count], matches["looks"]
-        context = np.empty((len(matches), 6), np.float32)
-        context[:, 0], context[:, 1] = np.log1p(model.unseen_s(taken).clip(0, 5)), query
-        elapsed = np.log(min(max(time_s - model.time_s, 0.03), 3.0))
-        context[:, 2:] = elapsed, model.view_changed, np.log(model.count), min(model.updates, 4) / 4
+        context = np.empty((len(matches), 7), np.float32)
+        context[:, 0], context[:, 1], context[:, 2] = np.log1p(model.unseen_s(taken).clip(0, 5)), query > 0, query < 0
+        elapsed = np.log(min(max(elapsed_s, 0.03), 3.0))
+        context[:, 3:] = elapsed, model.view_changed, np.log(model.count), min(model.updates, 4) / 4
         features = np.concatenate([looks, looks - model.usual, matches["fit"], context], axis=1)
         options.append(Options(matches, matches["points"][:, : model.count], taken, features))
     return options
 
 
-def overlapping(taken: Indices) -> Mask:
-    """Which of (n, electrodes) assignments share so many candidates that they are on one catheter, (n, n)."""
+def shared_candidates(taken: Indices) -> Floats:
+    """How many candidates each two of (n, electrodes) assignments have in common, (n, n)."""
     holds = np.zeros((len(taken), MAX_CANDIDATES + 1), np.float32)
     holds[np.arange(len(taken))[:, None], taken] = 1
-    shared = holds[:, :-1] @ holds[:, :-1].T
+    return np.asarray(holds[:, :-1] @ holds[:, :-1].T)
+
+
+def overlapping(taken: Indices) -> Mask:
+    """Which of them share so many that they are on one catheter."""
+    shared = shared_candidates(taken)
     size = shared.diagonal()
     return np.asarray(shared >= np.maximum(0.4 * np.minimum(size, size[:, None]), 2))
 

@@ -40,6 +40,9 @@ class Search:
     seeds: int
     shortlist: float
     slack_px: float = 1.0
+    gate_px: float = 11.0
+    snaps: bool = True
+    by_template: bool = False  # where few electrodes are detected, also search with the template
     prior_floor: float = 0.75
     sigma_px: float = 30.0  # sigma_C, about 10 mm
 
@@ -50,8 +53,11 @@ def affine_set(turns_rad: tuple[float, ...], stretches: tuple[float, ...]) -> Fl
 
 
 NEAR = Search(affine_set((-0.17, 0, 0.17), (0.86, 1, 1.16)), seeds=32, shortlist=0.6)
-FAR = Search(affine_set((-0.4, -0.19, 0, 0.19, 0.4), (0.68, 0.84, 1, 1.18, 1.42)), seeds=96, shortlist=0.5)
-CLICKS = Search(affine_set((0,), (1,)), seeds=0, shortlist=1.0, slack_px=3.0)
+FAR = Search(
+    affine_set((-0.4, -0.19, 0, 0.19, 0.4), (0.68, 0.84, 1, 1.18, 1.42)), seeds=96, shortlist=0.5, by_template=True
+)
+CLICKS = Search(affine_set((0,), (1,)), seeds=0, shortlist=1.0, slack_px=3.0, gate_px=5.5)
+AS_PLACED = Search(CLICKS.affines, seeds=0, shortlist=1.0, gate_px=2.5, snaps=False)
 
 
 def new_query(shape: Points, search: Search) -> Records:
@@ -70,7 +76,8 @@ def aim(query: Records, shape: Points, search: Search, guesses: list[Points]) ->
     record["affines"][: len(search.affines)] = search.affines
     record["affine_count"], record["seeds"], record["shortlist"] = len(search.affines), search.seeds, search.shortlist
     record["slack"], record["sigma"], record["prior_floor"] = search.slack_px, search.sigma_px, search.prior_floor
-    guesses = [shape, *guesses][: records.MAX_GUESSES]
+    record["gate"], record["snap"] = search.gate_px, search.snaps
+    guesses = [shape, *guesses][: records.MAX_GUESSES] if search.snaps else guesses
     record["guess_count"], record["guesses"][: len(guesses), :count] = len(guesses), guesses
 
 

@@ -4,22 +4,23 @@ import math
 
 import numpy as np
 
-from cathedge.inference.backend import Backend
+from cathedge.inference.backend import LARGEST_WINDOW_PX, Backend
 from cathedge.inference.preprocess import WORKING_MM_PER_PX
 from cathedge.tracking.sighting import Exposure, Sighting, look
 
 _FINEST_MM, _COARSEST_MM = 0.09, 0.65
 _USUAL_FIELD_MM = 165.0
-_LARGEST_WINDOW_PX = 2048  # more would be a field of view of over 67 cm
 TOLERANCE = 0.13
 """The detector learned this much spread in the logarithm of the scale."""
 
 
 def shrink_for(mm_per_px: float, exposure: Exposure) -> float:
     """A whole number where that is near enough, since averaging whole pixels is much faster."""
-    shrink = max(WORKING_MM_PER_PX / mm_per_px, max(exposure.picture.shape) / _LARGEST_WINDOW_PX / 2)
+    shrink = WORKING_MM_PER_PX / mm_per_px
     whole = max(round(shrink), 1)
-    return whole if abs(math.log(shrink / whole)) < TOLERANCE else shrink
+    return max(
+        whole if abs(math.log(shrink / whole)) < TOLERANCE else shrink, max(exposure.picture.shape) / LARGEST_WINDOW_PX
+    )
 
 
 def _read(sighting: Sighting) -> tuple[float, float | None]:
@@ -36,7 +37,7 @@ def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = No
     """An estimate of mm per pixel, good to about a fifth, and whether any electrodes bear it out."""
     left, top, right, bottom = exposure.opening
     field_px = max(right - left, bottom - top)
-    finest, coarsest = _FINEST_MM, min(_COARSEST_MM, WORKING_MM_PER_PX * _LARGEST_WINDOW_PX / field_px)
+    finest, coarsest = _FINEST_MM, min(_COARSEST_MM, WORKING_MM_PER_PX * LARGEST_WINDOW_PX / field_px)
     first = float(np.clip(start_mm or _USUAL_FIELD_MM / field_px, finest, coarsest))
     best, most, tried = first, 0.0, list[float]()
     for guess in (first * factor for factor in (1, 0.55, 1.8, 3.2, 0.3)):

@@ -15,7 +15,7 @@ VALID_CONFIDENCE = 0.9
 LOST_AFTER_S = 0.6
 _SETTLED_BELIEF = 3.0  # one picture at 95%, two at 86%, or many at 71%
 _BELIEF_KEPT = 0.7  # pictures repeat each other's mistakes, so their evidence does not simply add
-_LASSO, _ABLATION = LOOKS.index("lasso"), LOOKS.index("ablation")
+_LASSO, _ABLATION, _PRESENCE = (LOOKS.index(name) for name in ("lasso", "ablation", "presence"))
 
 
 class Origin(Enum):
@@ -84,7 +84,8 @@ class Track:
 
     def accepts(self, verdict: Verdict) -> bool:
         seen = np.count_nonzero(verdict.match["taken"][: self.model.count] >= 0)
-        return seen >= 2 and verdict.confidence >= (VALID_CONFIDENCE if self.settled else 0.5)
+        shows = seen >= 2 or verdict.match["looks"][_PRESENCE] > 0.15  # rings that overlap give few candidates
+        return shows and verdict.confidence >= (VALID_CONFIDENCE if self.settled else 0.5)
 
     def observe(self, verdict: Verdict, time_s: float) -> None:
         """Only an accepted verdict changes the model, so that a doubtful one cannot become the next picture's truth."""

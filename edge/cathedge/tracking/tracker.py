@@ -140,6 +140,8 @@ class Tracker:
         verdicts = self._judge(sighting, tracks, exposure, FAR, [reading.points for reading in readings])
         for track, verdict in zip(tracks, verdicts, strict=True):
             track.observe(verdict, time_s)
+        if any(track.origin is Origin.TIP and track.following for track in tracks):
+            readings = self._read(sighting, exposure)  # now that it is known where the marked tips have gone
         roster.merge_returned()
         roster.review(sighting, readings, [t for t in tracks if t.following and t in roster.tracks], time_s)
         claimed = [track.taken for track in roster.tracks if track.following]
@@ -156,6 +158,11 @@ class Tracker:
 
     def _read(self, sighting: Sighting, exposure: Exposure) -> list[Reading]:
         tips = [tip.at for tip in self._roster.open_tips(exposure.time_s).values()]
+        tips += [
+            t.model.shape[0]
+            for t in self._roster.tracks
+            if t.origin is Origin.TIP and t.model.time_s == exposure.time_s
+        ]
         chains = chains_in(sighting.detection.on_host(), self._link_judge, [sighting.to_window(tip) for tip in tips])
         return readings_of(chains, self._reading_judge)
 

@@ -24,7 +24,17 @@ from cathedge_kernels import _chains
 _PICTURES = 10
 _CLEARLY = 0.7  # answers between this share of the limits and the limits teach nothing
 _SEEDS_FROM = 1_000_000  # evaluation uses the seeds below
-_HARD = ("withdrawn", "withdrawn", "withdrawn", "crossing", "leaves-view", "lasso", "low-dose", "foreshortened")
+_HARD = (
+    "withdrawn",
+    "withdrawn",
+    "withdrawn",
+    "crossing",
+    "leaves-view",
+    "lasso",
+    "lasso",
+    "low-dose",
+    *["foreshortened"] * 3,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +70,14 @@ def moments(rng: Generator, backend: Backend, backgrounds: list[Floats], picture
     """A short clip, seen at a working scale that is a little off."""
     fps = pick(rng, [1.0, 3.0, 3.0, 7.5, 7.5, 7.5, 7.5, 15.0, 15.0, 30.0])
     seed = _SEEDS_FROM + int(rng.integers(2**31))
-    setup = Setup(pick(rng, [*SCENARIOS, *_HARD]), seed, 416, rng.uniform(0.3, 0.37), fps, rng.uniform(2.5, 4.5) / fps)
+    setup = Setup(
+        scenario=pick(rng, [*SCENARIOS, *_HARD]),
+        seed=seed,
+        side=416,
+        mm_per_px=rng.uniform(0.3, 0.37),
+        fps=fps,
+        pictures=pictures,
+    )
     scene = build(setup, backgrounds)[0]
     scene = replace(
         scene,
@@ -134,6 +151,13 @@ def clip_cases(rng: Generator, clip: Iterator[Moment], link_judge: Judge) -> tup
         pupils = pupils if index else _pupils(rng, moment)
         chains = chains_in(sighting.detection.on_host(), link_judge, [])
         readings += reading_cases(moment, chains)
+        if rng.random() < 0.4:  # as when a user has marked a tip
+            tips = [
+                sighting.to_window(truth[0]) + rng.normal(0, 1.2, 2)
+                for truth in truths.values()
+                if not np.isnan(truth[0, 0])
+            ]
+            readings += reading_cases(moment, chains_in(sighting.detection.on_host(), link_judge, tips))
         guesses = [chains.matches["points"][i, : chains.counts[i]] for i in chains.best()]
         for pupil in pupils:
             model = pupil.model

@@ -70,12 +70,14 @@ def _crowded_scene(rng: Generator, view: View, backgrounds: list[Floats]) -> Sce
         if rng.random() < 0.15:
             in_heart += clutter.sheath_along(rng, path[int(make.arc_mm[-1] + rng.uniform(3, 30)) :] + shift)
     labels = imaging.any_labels(rng, view.size, anywhere=True) if rng.random() < 0.1 else ()
+    system = imaging.any_imaging(rng, imaging.any_collimator(rng, view.size, 0.15), labels)
+    faintest = min((catheter.make.visibility for catheter in placed), default=1.0)
     return Scene(
         seed=int(rng.integers(2**31)),
         view=view,
-        anatomy=any_anatomy(rng, backgrounds, wander=0.35),
+        anatomy=any_anatomy(rng, backgrounds, min(0.2 * faintest, 0.08), wander=0.35),
         physiology=body,
-        imaging=imaging.any_imaging(rng, imaging.any_collimator(rng, view.size, 0.15), labels),
+        imaging=replace(system, noise=min(system.noise, 0.45 * faintest)),
         catheters=tuple(placed),
         on_skin=some(clutter.ON_SKIN),
         in_heart=in_heart,

@@ -1,22 +1,21 @@
 """From a trained network to ONNX and back, and from ONNX and judges to a bundle."""
 
 import hashlib
+import operator
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 from torch import fx, nn
 from torch.nn import functional
 
-from cathedge.errors import InputError
-from cathedge.files import replacing
+from cathedge.files import make_folder, replacing
 from cathedge.inference import bundle
+from cathedge.inference.gpu.graph import Graph, Value
 from cathedge_export.detector.network import Detector
-
-OPSET = 17  # the newest that TensorRT 10.3 takes whole
 
 
 def without_batch_norm(network: Detector) -> Detector:
@@ -30,52 +29,33 @@ def without_batch_norm(network: Detector) -> Detector:
 
 def to_onnx(network: Detector) -> bytes:
     """The network has four kinds of operation. Writing them directly keeps the weights' names and a fixed opset."""
-    traced = fx.symbolic_trace(without_batch_norm(network))
-    weights = [numpy_helper.from_array(value.numpy(), name) for name, value in network.state_dict().items()]
-    weights.append(numpy_helper.from_array(np.array([1, 1, 2, 2], np.float32), "double"))
-    nodes, names = [], {}
-
-    def add(operator: str, inputs: list[str], output: str, **attributes: object) -> str:
-        nodes.append(helper.make_node(operator, inputs, [output], None, None, None, None, **attributes))
-        return output
-
+    traced, graph = fx.symbolic_trace(without_batch_norm(network)), Graph("detector")
+    weights = {name: graph.constant(value.numpy(), name) for name, value in network.state_dict().items()}
+    shapes = {t.name: (1, len(t.channels), f"{t.name}_rows", f"{t.name}_columns") for t in bundle.TENSORS}
+    values: dict[fx.Node, Value] = {}
     for node in traced.graph.nodes:
-        inputs = [names[source] for source in node.all_input_nodes]
-        module = traced.get_submodule(node.target) if node.op == "call_module" else None
-        name = f"{node.name}_out"
         if node.op == "placeholder":
-            name = "picture"
-        elif node.op == "output":
-            add("Sigmoid", inputs[:1], "maps")
-            add("Identity", inputs[1:], "traits")
+            values[node] = graph.input("picture", np.float32, shapes["picture"])
+            continue
+        first, *others = (values[source] for source in node.all_input_nodes)
+        module = traced.get_submodule(node.target) if node.op == "call_module" else None
+        if node.op == "output":
+            graph.output("maps", first.op("Sigmoid"), np.float32, shapes["maps"])
+            graph.output("traits", others[0], np.float32, shapes["traits"])
         elif isinstance(module, nn.Conv2d):
-            stored = [f"{node.target}.weight", f"{node.target}.bias"]
-            add("Conv", inputs + stored, name, strides=module.stride, pads=module.padding * 2)
+            stored = weights[f"{node.target}.weight"], weights[f"{node.target}.bias"]
+            values[node] = first.op("Conv", *stored, strides=module.stride, pads=module.padding * 2)
         elif isinstance(module, nn.Identity):
-            name = inputs[0]
+            values[node] = first
         elif isinstance(module, nn.ReLU) or node.target is functional.relu:
-            add("Relu", inputs, name)
+            values[node] = first.op("Relu")
         elif node.target is functional.interpolate:
-            add(
-                "Resize",
-                [*inputs, "", "double"],
-                name,
-                coordinate_transformation_mode="asymmetric",
-                nearest_mode="floor",
-            )
+            doubling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            values[node] = first.op("Resize", Value(graph, ""), [1, 1, 2, 2], **doubling)
         else:
-            add({"add": "Add"}[node.target.__name__], inputs, name)
-        names[node] = name
-    picture, *outputs = (
-        helper.make_tensor_value_info(
-            t.name, TensorProto.FLOAT, [1, len(t.channels), f"{t.name}_rows", f"{t.name}_columns"]
-        )
-        for t in bundle.TENSORS
-    )
-    graph = helper.make_graph(nodes, "detector", [picture], outputs, weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=8)
-    onnx.checker.check_model(model, full_check=True)
-    return bytes(model.SerializeToString())
+            assert node.target is operator.add
+            values[node] = first + others[0]
+    return graph.serialise()
 
 
 def from_onnx(detector: bytes) -> Detector:
@@ -90,10 +70,7 @@ def write_bundle(folder: Path, detector: bytes, judges: bundle.Judges, training:
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     manifest = bundle.Manifest(bundle.FORMAT, bundle.TENSORS, bundle.PREPROCESSING, hashes, training)
     files[bundle.MANIFEST] = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made: {error.strerror}") from None
+    make_folder(folder)
     for name, data in files.items():
         with replacing(folder / name) as draft:
             draft.write_bytes(data)

@@ -52,7 +52,6 @@ def made_up_chest(rng: Generator) -> Floats:
 class Anatomy:
     attenuation: Floats
     texels_from_mm: Floats  # (2, 3)
-    strength: float
 
     def draw(self, view: View, shift_mm: Points) -> Floats:
         origin_mm = np.array(view.centre_mm) - shift_mm[:2] - (np.array(view.size) - 1) / 2 * view.mm_per_px
@@ -60,16 +59,22 @@ class Anatomy:
         mm_from_px = np.array([[view.mm_per_px, 0, origin_mm[0]], [0, view.mm_per_px, origin_mm[1]], [0, 0, 1]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         warp = self.texels_from_mm @ mm_from_px
-        return cv2.warpAffine(self.attenuation, warp, view.size, None, flags, cv2.BORDER_REFLECT) * self.strength
+        return cv2.warpAffine(self.attenuation, warp, view.size, None, flags, cv2.BORDER_REFLECT)
 
 
-def any_anatomy(rng: Generator, backgrounds: list[Floats], wander: float = 0.08) -> Anatomy:
-    """One of `backgrounds`, or a made-up chest. `wander` is how far from its middle the view may be."""
-    attenuation = pick(rng, backgrounds) if backgrounds else made_up_chest(rng)
+def any_anatomy(rng: Generator, backgrounds: list[Floats], roughest: float, wander: float = 0.08) -> Anatomy:
+    """One of `backgrounds`, or a made-up chest. `wander` is how far from its middle the view may be.
+
+    `roughest` bounds the local deviation of detail as fine as a ring. A radiograph's own grain counts as detail,
+    and would otherwise bury catheters that any working fluoroscope shows.
+    """
+    attenuation = (pick(rng, backgrounds) if backgrounds else made_up_chest(rng)) * np.float32(rng.uniform(0.3, 1.1))
     height, width = attenuation.shape
     texels_per_mm, angle = width / rng.uniform(220, 400), rng.normal(0, 0.15)
     cos, sin = texels_per_mm * np.cos(angle), texels_per_mm * np.sin(angle)
     x, y = (0.5 + rng.uniform(-wander, wander, 2)) * (width, height)
-    if rng.random() < 0.35:  # vendors bring out bone and lung markings much more than radiographs do
-        attenuation = attenuation + rng.uniform(0.5, 3) * (attenuation - cv2.blur(attenuation, (9, 9)))
-    return Anatomy(attenuation, np.array([[cos, -sin, x], [sin, cos, y]]), float(rng.uniform(0.3, 1.1)))
+    smooth = cv2.blur(attenuation, (9, 9))
+    # Some vendors bring out bone and lung markings much more than radiographs do.
+    detail = (attenuation - smooth) * np.float32(pick(rng, [1.0, 1.0, rng.uniform(1.5, 4)]))
+    roughness = cv2.sqrt(cv2.blur(detail * detail, (31, 31)) / np.float32(roughest**2) + 1)
+    return Anatomy(smooth + detail / roughness, np.array([[cos, -sin, x], [sin, cos, y]]))

@@ -32,8 +32,14 @@ class Make:
     tip_density: float  # 0 where the first electrode is a ring like the others
     shaft_density: float
     shaft_wall: float  # as a share of the radius
+    braid: tuple[float, float, float]  # the stiffer shaft behind the electrodes: arc and radius in mm, added density
     inserts: tuple[tuple[float, float, float], ...]  # anchors, crimps, sensors: arc, length, radius in mm
     insert_density: float
+
+    @property
+    def visibility(self) -> float:
+        """A ring's density, weighted by its size against one of 1 by 2 mm."""
+        return float(self.ring_density.mean() * min(self.ring_mm * self.radius_mm, 1.0) ** 0.5)
 
     def parts(self, path_mm: Points) -> list[Part]:
         centres, axes = curves.at(path_mm, self.arc_mm)
@@ -44,6 +50,9 @@ class Make:
             Tube(path_mm[1:], radius * 0.95, shaft_wall * 0.95, self.shaft_density / (radius + shaft_wall)),
             Cylinders(centres[rings], axes[rings], self.ring_mm, radius, wall, self.ring_density[rings] / (2 * wall)),
         ]
+        start_mm, braid_radius, braid_density = self.braid
+        if braid_density:
+            parts.append(Tube(path_mm[int(start_mm) :], braid_radius, braid_radius, braid_density / (2 * braid_radius)))
         if self.tip_density:
             mu = self.tip_density / (2 * radius)
             parts.append(Cylinders(centres[:1], axes[:1], self.tip_mm, radius * 0.8, radius * 0.8, mu * 0.4))
@@ -60,10 +69,10 @@ def _make(rng: Generator, kind: Kind, gaps_mm: Floats, french: float, ring_mm: f
     radius = french * MM_PER_FRENCH / 2
     density = log_uniform(rng, 0.16, 1.0)
     densities = density * np.exp(rng.normal(0, pick(rng, [0.0, 0.06, 0.15]), len(arc)))
-    solid_tip = kind is not Kind.LASSO or rng.random() < 0.6
+    solid_tip = kind is not Kind.LASSO or rng.random() < 0.4
     inserts = []
     if not solid_tip:
-        arc = arc + rng.uniform(0, 3)
+        arc = arc + pick(rng, [0.0, rng.uniform(0, 3)])
     elif kind is not Kind.LASSO and rng.random() < 0.35:
         inserts.append((tip_mm + 1.2, rng.uniform(2, 5), radius * rng.uniform(0.25, 0.7)))
         densities[1] *= rng.uniform(0.5, 1)
@@ -80,6 +89,11 @@ def _make(rng: Generator, kind: Kind, gaps_mm: Floats, french: float, ring_mm: f
         tip_density=max(density * rng.uniform(2, 7), 0.8) if solid_tip else 0.0,
         shaft_density=min(log_uniform(rng, 0.04, 0.5), density * 1.3) * min(radius, 1.0),
         shaft_wall=pick(rng, [1.0, 1.0, rng.uniform(0.3, 0.7)]),
+        braid=(
+            arc[-1] + rng.uniform(2, 20),
+            rng.uniform(radius * 0.9, max(radius, 1.2)),
+            log_uniform(rng, 0.04, 0.25) if rng.random() < (0.6 if kind is Kind.LASSO else 0.2) else 0.0,
+        ),
         inserts=tuple(inserts),
         insert_density=density * log_uniform(rng, 0.6, 2.5),
     )
@@ -108,7 +122,7 @@ def lasso(rng: Generator) -> tuple[Make, Points]:
     """The make and its resting tangents: a loop, then a bend onto the loop's axis, then the shaft."""
     loop_mm, count = rng.uniform(7.5, 12.5), pick(rng, [10, 10, 10, 20])
     ring_mm = rng.uniform(0.7, 1.3)
-    pitch = 2 * np.pi * loop_mm * rng.uniform(0.8, 1.0) / count
+    pitch = 2 * np.pi * loop_mm * rng.uniform(0.75, 1.0) / count
     paired = count == 20 and rng.random() < 0.6
     gaps = np.resize([1.0, 2 * (pitch - ring_mm) - 1] if paired else [pitch - ring_mm], count - 1)
     make = _make(rng, Kind.LASSO, gaps, rng.uniform(2.8, 5.5), ring_mm, ring_mm * rng.uniform(1, 1.8))
@@ -118,9 +132,11 @@ def lasso(rng: Generator) -> tuple[Make, Points]:
     radius = loop_mm * (1 - pick(rng, [0.0, 0.5, 1.0]) * leaving**2 * (3 - 2 * leaving))
     depth = angle * rng.uniform(0, 0.7) + 14 * leaving**3
     loop = curves.tangents_of(np.stack([radius * np.cos(angle), radius * np.sin(angle), depth], axis=1))
+    if rng.random() < 0.4:  # the stem leaves the loop at a sharp corner
+        loop = loop[: int(sweep * loop_mm / curves.STEP_MM)]
     loop = (loop * [pick(rng, [-1, 1]), 1, 1]) @ curves.any_rotation(rng, pick(rng, [1.1, 1.1, 1.4])).T
     shaft = curves.wander(rng, SHAFT_MM, 0.008)
-    joined = np.exp(-np.arange(len(shaft)) / rng.uniform(3, 20))[:, None]
+    joined = np.exp(-np.arange(len(shaft)) / log_uniform(rng, 1, 20))[:, None]
     shaft = shaft * (1 - joined) + loop[-1] * joined + 1e-6
     return make, np.vstack([loop, shaft / np.linalg.norm(shaft, axis=1, keepdims=True)])
 
@@ -174,14 +190,14 @@ def place(
 
 def resting_shape(rng: Generator, make: Make, tilt_rad: float | None = None) -> Points:
     if tilt_rad is None:
-        tilt_rad = rng.normal(0, 0.5) if rng.random() < 0.85 else rng.uniform(0.9, 1.7)
+        tilt_rad = rng.normal(0, 0.45) if rng.random() < 0.72 else rng.uniform(0.9, 1.5)
     bend_per_mm = rng.uniform(0.004, 0.035) * min(1.0, (70 / make.arc_mm[-1]) ** 0.5)
     return curves.wander(rng, make.arc_mm[-1] + SHAFT_MM, bend_per_mm, tilt_rad)
 
 
 def any_catheter(rng: Generator) -> tuple[Make, Points]:
     roll = rng.random()
-    if roll < 0.17:
+    if roll < 0.22:
         return lasso(rng)
-    make = ablation(rng) if roll < 0.42 else diagnostic(rng)
+    make = ablation(rng) if roll < 0.43 else diagnostic(rng)
     return make, resting_shape(rng, make)

@@ -50,7 +50,7 @@ def wander(rng: Generator, length_mm: float, bend_per_mm: float, tilt_rad: float
 
     heading = rng.uniform(0, 2 * np.pi) + np.cumsum(wave()) * bend_per_mm * STEP_MM
     slope = tilt_rad * np.exp(-((arc / 110) ** 2)) + np.cumsum(wave()) * bend_per_mm * STEP_MM * 0.35
-    slope = 1.4 * np.tanh(slope / 1.4)
+    slope = slope / (1 + (slope / 1.45) ** 6) ** (1 / 6)  # never quite along the rays
     return np.stack([np.cos(heading) * np.cos(slope), np.sin(heading) * np.cos(slope), np.sin(slope)], axis=1)
 
 

@@ -64,7 +64,9 @@ class Imaging:
     def expose(self, anatomy: Floats, devices: Floats, mm_per_px: float) -> Floats:
         """Light at the panel, about 1 in the middle of the range."""
         shadow = _blur(cv2.exp(-devices), self.blur_mm / mm_per_px) * (1 - self.scatter) + self.scatter
-        return np.asarray(cv2.exp(float(anatomy[::8, ::8].mean()) - anatomy) * shadow)
+        thinness = float(anatomy[::8, ::8].mean()) - anatomy
+        # Vendors compress the lungs' brightness, so that they do not burn out.
+        return np.asarray(cv2.exp(thinness / (1 + np.maximum(1.1 * thinness, -0.3 * thinness))) * shadow)
 
     def add_noise(self, rng: Generator, light: Floats, mm_per_px: float) -> Floats:
         sigma_px = self.grain_mm / mm_per_px

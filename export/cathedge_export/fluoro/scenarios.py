@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from typing import Annotated
+
 import numpy as np
+from msgspec import Meta, Struct
 from numpy.random import Generator
 
 from cathedge.arrays import Floats, Points
@@ -17,19 +20,24 @@ from cathedge_export.fluoro.raster import Part, View
 from cathedge_export.fluoro.scene import Scene, Script
 
 Shape = tuple[Make, Points]
-_CLEAREST_NOISE = 0.14  # of a ring's density; noisier rings than this are what "low-dose" is for
+# An operator raises the dose until the rings show. Both are shares of the faintest catheter's visibility.
+_NOISIEST, _ROUGHEST = 0.2, 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class Setup:
+class Setup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a user may choose of a scene. The first catheter is the one that its events concern."""
 
     scenario: str = "plain"
-    seed: int = 0
-    side_px: int = 512
-    mm_per_px: float | None = None  # by default the field is 160 to 190 mm wide
-    fps: float | None = None  # by default the scenario chooses
-    event_s: float = 1.2  # when its event begins
+    seed: Annotated[int, Meta(ge=0)] = 0
+    side: Annotated[int, Meta(ge=128, le=4096)] = 512  # pixels
+    mm_per_px: Annotated[float, Meta(ge=0.05, le=1)] | None = None  # by default the field is 160 to 190 mm wide
+    fps: Annotated[float, Meta(ge=0.1, le=1000)] | None = None  # by default the scenario chooses
+    seconds: Annotated[float, Meta(gt=0, le=1e6)] = 10.0
+    pictures: Annotated[int, Meta(ge=1)] | None = None  # in place of `seconds`
+
+    def __post_init__(self) -> None:
+        if self.scenario not in SCENARIOS:
+            raise InputError(f"no scenario {self.scenario!r}; there are: {', '.join(SCENARIOS)}")
 
 
 def _sinus(count: int | None = None, tilt_rad: tuple[float, float] = (-0.7, 0.7)) -> Callable[[Generator], Shape]:
@@ -79,7 +87,7 @@ SCENARIOS = {
     "ablation": Scenario("an ablation catheter", _ablation),
     "lasso": Scenario("a circular mapping catheter", catheters.lasso),
     "duodecapolar": Scenario("twenty electrodes", _sinus(20)),
-    "foreshortened": Scenario("a catheter that runs nearly along the rays", _sinus(tilt_rad=(0.9, 1.5))),
+    "foreshortened": Scenario("a catheter that runs nearly along the rays", _sinus(tilt_rad=(0.9, 1.3))),
     "crossing": Scenario("another catheter lies across it", others=2, crossing=True),
     "several": Scenario("four catheters", others=3),
     "cluttered": Scenario("many sheaths, patches, clips, leads and probes", clutter=4.0),
@@ -109,13 +117,11 @@ SCENARIOS = {
 
 def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene, float]:
     """The scene and its pictures a second."""
-    if setup.scenario not in SCENARIOS:
-        raise InputError(f"no scenario {setup.scenario!r}; there are: {', '.join(SCENARIOS)}")
     scenario = SCENARIOS[setup.scenario]
     rng = np.random.default_rng([setup.seed, *setup.scenario.encode()])
-    size, usual_field_mm, fps = (setup.side_px, setup.side_px), rng.uniform(160, 190), pick(rng, scenario.fps)
-    view = View(size, setup.mm_per_px or round(usual_field_mm / setup.side_px, 4))
-    reach_mm = min(view.mm_per_px * setup.side_px, 200) * 0.5
+    size, usual_field_mm, fps = (setup.side, setup.side), rng.uniform(160, 190), pick(rng, scenario.fps)
+    view = View(size, setup.mm_per_px or round(usual_field_mm / setup.side, 4))
+    reach_mm = min(view.mm_per_px * setup.side, 200) * 0.5
     body = any_physiology(rng)
     placed = _place_catheters(rng, scenario, reach_mm, (body.beat_mm, body.breath_mm))
 
@@ -125,13 +131,14 @@ def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene,
 
     labels = imaging.any_labels(rng, size, anywhere=False) if rng.random() < 0.5 else ()
     system = imaging.any_imaging(rng, imaging.any_collimator(rng, size, 0.8), labels)
-    faintest = min((float(c.make.ring_density.mean()) for c in placed), default=1.0)
-    noise = min(system.noise, _CLEAREST_NOISE * faintest * log_uniform(rng, 0.6, 1))
-    script = scenario.script(rng, setup.event_s)
+    faintest = min((c.make.visibility for c in placed), default=1.0)
+    noise = min(system.noise, _NOISIEST * faintest * log_uniform(rng, 0.6, 1))
+    fps = setup.fps or fps
+    script = scenario.script(rng, min(0.37 * (setup.pictures / fps if setup.pictures else setup.seconds), 30.0))
     scene = Scene(
         seed=int(rng.integers(2**31)),
         view=view,
-        anatomy=any_anatomy(rng, backgrounds or []),
+        anatomy=any_anatomy(rng, backgrounds or [], min(_ROUGHEST * faintest, 0.06)),
         physiology=body,
         imaging=replace(system, noise=noise * scenario.noise),
         catheters=placed,
@@ -140,7 +147,7 @@ def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene,
         contrast=clutter.vessels(rng, placed[0].centre_mm) if script.inject_s < np.inf else [],
         script=script,
     )
-    return scene, setup.fps or fps
+    return scene, fps
 
 
 def _place_catheters(

@@ -82,8 +82,12 @@ class CatheterTruth:
 @dataclass(frozen=True, slots=True)
 class Shot:
     picture: Picture
-    mm_per_px: float
+    view: View
     catheters: tuple[CatheterTruth, ...]  # those that are in the patient
+
+    @property
+    def mm_per_px(self) -> float:
+        return self.view.mm_per_px
 
 
 class Camera:
@@ -109,7 +113,7 @@ class Camera:
             light = cv2.addWeighted(light, 1 - imaging.lag, self._last_light, imaging.lag, 0)
         self._last_light = light
         picture = imaging.display(light, self._opening, view.mm_per_px)
-        return Shot(picture, view.mm_per_px, tuple(self._truth(c, path, view) for c, path in paths))
+        return Shot(picture, view, tuple(self._truth(c, path, view) for c, path in paths))
 
     def _heart_mm(self, time_s: float) -> Points:
         body = self.scene.physiology

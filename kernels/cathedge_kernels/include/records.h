@@ -76,6 +76,8 @@ typedef struct {
     int affine_count, guess_count;
     float sigma, prior_floor; /* the motion prior */
     float slack;              /* how far the model's own points may be off */
+    float gate;               /* how far an electrode may be from its candidate */
+    float snap;               /* 1 to move the electrodes onto their candidates, 0 to leave them */
     float shortlist;          /* hypotheses under this share of the best are not refined */
     ce_looks usual;
     float affines[CE_MAX_AFFINES][3]; /* cosine, sine, and stretch along the segment */

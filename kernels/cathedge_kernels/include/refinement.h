@@ -6,21 +6,21 @@
 #include "geometry.h"
 
 enum { CE_CHOICES = 4, CE_LONGEST_SKIP = 8 };
-#define CE_GATE 11.0f      /* how far refinement may move an electrode */
+#define CE_LONG_TIP 12.0f  /* a mark may be this far from the middle of an ablation tip */
 #define CE_STIFFNESS 14.0f /* the length along the catheter over which it deforms as one piece */
 
-CE_FN float ce_reward(const ce_query *q, const ce_candidate *c, int i, ce_vec tangent, float distance_sq) {
+CE_FN float ce_reward(const ce_query *q, const ce_candidate *c, int i, ce_vec tangent, float distance_sq, float gate) {
     float off_axis = ce_cross(tangent, c->axis);
-    float reward = 0.3f + 3.0f * c->electrode - distance_sq / 90.0f - 1.2f * c->axis_trust * off_axis * off_axis;
+    float reward = 0.3f + 3.0f * c->electrode - 1.35f * distance_sq / (gate * gate) - 1.2f * c->axis_trust * off_axis * off_axis;
     reward += 1.5f * c->tip * (i == 0 ? q->usual.tip : -1.0f + q->usual.inner_tip);
     reward += 0.8f * c->proximal * (i == q->count - 1 ? q->usual.proximal : -1.0f + q->usual.inner_proximal);
     return reward;
 }
 
 /* The nearest candidates to `at`, nearest first, padded with -1. */
-CE_FN void ce_nearest(const ce_peaks *peaks, ce_vec at, int *choices) {
+CE_FN void ce_nearest(const ce_peaks *peaks, ce_vec at, float gate, int *choices) {
     float squares[CE_CHOICES];
-    for (int k = 0; k < CE_CHOICES; k++) choices[k] = -1, squares[k] = CE_GATE * CE_GATE;
+    for (int k = 0; k < CE_CHOICES; k++) choices[k] = -1, squares[k] = gate * gate;
     for (int c = 0; c < peaks->count; c++) {
         float square = ce_square(ce_sub(peaks->items[c].at, at));
         if (square >= squares[CE_CHOICES - 1]) continue;
@@ -38,7 +38,8 @@ CE_FN void ce_assign(const ce_window *w, const ce_query *q, const ce_vec *points
     float total[NODES], most = 0.0f;
     for (int i = 0; i < q->count; i++) {
         taken[i] = -1;
-        ce_nearest(w->peaks, points[i], choices + i * CE_CHOICES);
+        float gate = i == 0 && q->count <= 4 ? ce_max(q->gate, q->snap * CE_LONG_TIP) : q->gate;
+        ce_nearest(w->peaks, points[i], gate, choices + i * CE_CHOICES);
         ce_vec tangent = ce_tangent(points, q->count, i);
         for (int node = i * CE_CHOICES; node < (i + 1) * CE_CHOICES && choices[node] >= 0; node++) {
             ce_vec move = ce_sub(items[choices[node]].at, points[i]);
@@ -52,7 +53,7 @@ CE_FN void ce_assign(const ce_window *w, const ce_query *q, const ce_vec *points
                     if (value > total[node]) total[node] = value, from[node] = past;
                 }
             }
-            total[node] += ce_reward(q, items + choices[node], i, tangent, ce_square(move));
+            total[node] += ce_reward(q, items + choices[node], i, tangent, ce_square(move), gate);
             if (total[node] > most) most = total[node], end = node;
         }
     }
@@ -92,12 +93,12 @@ CE_FN void ce_deform(const ce_window *w, const ce_query *q, ce_match *m) {
         arc[i] = i ? arc[i - 1] + 1.0f + ce_distance(before[i], before[i - 1]) : 0.0f;
     }
     for (int i = 0; i < q->count; i++) {
-        ce_vec expected = m->points[i] = ce_expected(w, q->count, before, arc, m->taken, i);
+        ce_vec expected = m->points[i] = q->snap ? ce_expected(w, q->count, before, arc, m->taken, i) : before[i];
         if (m->taken[i] < 0) continue;
         const ce_candidate *c = w->peaks->items + m->taken[i];
         ce_vec residual = ce_sub(c->at, expected);
         float doubt = (1.06f - c->electrode) / (q->slack * q->slack) * (i == 0 || i == q->count - 1 ? 0.6f : 1.8f);
-        m->points[i] = ce_add(expected, ce_times(residual, 1.0f / (1.0f + doubt)));
+        m->points[i] = ce_add(expected, ce_times(residual, q->snap / (1.0f + doubt)));
         squares += ce_square(residual), worst = ce_max(worst, ce_square(residual)), seen += 1.0f;
     }
     m->fit.strain = log1pf(sqrtf(squares / seen));

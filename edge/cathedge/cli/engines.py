@@ -1,0 +1,26 @@
+"""The commands for TensorRT engines."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from cathedge.cli import options
+
+app = Typer(help="TensorRT engines.", no_args_is_help=True)
+
+
+@app.command()
+def build(
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="By default, the cache that the service reads.")] = None,
+    models: options.Models = None,
+    config: options.Config = None,
+) -> None:
+    """Build the engines ahead of time, and with a GPU check each against the CPU."""
+    from cathedge.cli import setup
+    from cathedge.inference.gpu.building import build_engines
+    from cathedge.inference.gpu.engines import default_cache
+
+    profile = setup.profile_with(config, {}, models=models, engines=out and str(out))
+    for line in build_engines(setup.bundle_for(profile).detector, Path(profile.engines or default_cache())):
+        print(line, flush=True)

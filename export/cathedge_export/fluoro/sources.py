@@ -1,0 +1,38 @@
+"""`sim:NAME[,key=value...]` as a source."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from cathedge.arrays import Floats
+from cathedge.capture.source import Frame, Source
+from cathedge.documents import explain
+from cathedge.errors import InputError
+from cathedge_export.fluoro.scenarios import Setup, build
+from cathedge_export.fluoro.scene import Camera, Shot
+
+
+def setup_from(fields: dict[str, object]) -> Setup:
+    try:
+        return msgspec.convert({key: value for key, value in fields.items() if value is not None}, Setup, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"simulator: {explain(error, Setup)}") from None
+
+
+def parse(name: str, fps: float | None = None) -> Setup:
+    scenario, *options = name.split(",")
+    fields: dict[str, object] = dict(option.partition("=")[::2] for option in options)
+    return setup_from({**fields, "scenario": scenario, "fps": fps or fields.get("fps")})
+
+
+def film(setup: Setup, backgrounds: list[Floats] | None = None) -> Iterator[tuple[Frame, Shot]]:
+    scene, fps = build(setup, backgrounds)
+    camera = Camera(scene)
+    for index in range(setup.pictures or max(round(setup.seconds * fps), 1)):
+        shot = camera.shoot(index / fps)
+        yield Frame(shot.picture, index, index / fps, shot.mm_per_px), shot
+
+
+def simulated_source(name: str, fps: float | None = None) -> Source:
+    setup = parse(name, fps)
+    return Source(lambda: (frame for frame, _ in film(setup)), is_video=False)
