@@ -1,12 +1,16 @@
 import shutil
+from types import SimpleNamespace
 
 import cv2
+import msgspec
 import pytest
 from hypothesis import settings
 
 from cathedge.inference.bundle import load_bundle
 from cathedge.inference.cpu import CpuBackend
+from cathedge.movie import writing_movie
 from emulation import compile_shim
+from support import clicked, clip
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -28,3 +32,14 @@ def shim(tmp_path_factory):
     if not shutil.which("g++"):
         pytest.skip("running the CUDA kernels on the CPU needs g++")
     return compile_shim(tmp_path_factory.mktemp("shim") / "shim.so", "-shared", "-fPIC")
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """The plain clip as a video, with an init file for its target."""
+    folder, plain = tmp_path_factory.mktemp("plain"), clip()
+    with writing_movie(folder / "clip.mp4", quality=14) as add:
+        for frame in plain.frames:
+            add(frame.picture, frame.time_s)
+    (folder / "init.json").write_bytes(msgspec.json.encode(clicked(plain)))
+    return SimpleNamespace(video=folder / "clip.mp4", init=folder / "init.json", clip=plain)

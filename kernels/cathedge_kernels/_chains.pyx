@@ -12,8 +12,8 @@ from cathedge_kernels._window cimport *
 
 cdef enum:
     BEAM = 24
-    KEPT = 8  # finished chains for each tip
-    KEPT_OF_A_COUNT = 2
+    KEPT = 14  # finished chains for each tip
+    KEPT_OF_A_COUNT = 3  # of a common count
     MOST_HIDDEN = 2  # in a row
 
 cdef float LONGEST_LINK = 64  # working pixels: a 10 mm gap with a hidden pair in it
@@ -144,7 +144,7 @@ cdef void step(const ce_window *w, Chain *chain, int to, int hidden, float link)
     chain.points[chain.count], chain.taken[chain.count] = b.at, to
     chain.count += 1
     chain.weakest_link = ce_min(chain.weakest_link, link)
-    chain.score += link - cost + 0.5 + 2.5 * b.electrode
+    chain.score += link - cost + 0.5 + 2.5 * b.electrode + logf(1.1 - a.proximal * (last > 0)) + logf(1.1 - b.tip)
 
 
 cdef bint finish(const ce_window *w, Chain *chain, int count, const float *commonness) noexcept nogil:
@@ -186,7 +186,7 @@ cdef int keep_varied(Chain *best, int count, const Chain *chain) noexcept nogil:
     cdef int k, alike = 0
     for k in range(count):
         alike += best[k].count == chain.count
-        if alike == KEPT_OF_A_COUNT:
+        if alike == (KEPT_OF_A_COUNT if chain.commonness > -2.5 else 1):
             return count if chain.score <= best[k].score else max(keep(best, k + 1, k + 1, chain), count)
     return keep(best, count, KEPT, chain)
 
@@ -214,7 +214,7 @@ cdef int search(
         grown = 0
         for k in range(alive):
             chain = &beams[side][k]
-            if chain.score < beams[side][0].score - 10:
+            if chain.score < beams[side][0].score - 8:
                 break
             onward = link + chain.taken[chain.count - 1] * w.peaks.count
             chain.onward = 0

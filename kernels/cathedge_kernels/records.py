@@ -112,3 +112,6 @@ CHAIN = (
     "commonness",
 )
 """What `chains` measures of a chain, besides its looks and fit."""
+
+ENDS = ("tip_darkness", "end_darkness", "weakest_tube", "past_tip", "past_end", "stem_side", "stem", "closing")
+"""What `ends` measures of a chain in the picture."""

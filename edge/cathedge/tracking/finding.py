@@ -6,16 +6,17 @@ import numpy as np
 
 from cathedge.arrays import Floats, Indices, Points
 from cathedge.inference.judge import Judge
-from cathedge.tracking.matching import overlapping, shared_candidates
-from cathedge_kernels import _chains
+from cathedge.tracking.matching import Guess, overlapping, shared_candidates
+from cathedge_kernels import _chains, _ends
 from cathedge_kernels._window import Window
-from cathedge_kernels.records import CHAIN, FIT, LOOKS, MATCH, MAX_ELECTRODES, Records
+from cathedge_kernels.records import CHAIN, ENDS, FIT, LOOKS, MATCH, MAX_ELECTRODES, Records
 
 _OBSERVED = ("weakest", "weakest_span", "in_view", "seen", "proximal_in_view", "blind", "crowding")
 READING_FEATURES = (
     *LOOKS,
     *_OBSERVED,
     *CHAIN,
+    *ENDS,
     *("count", "mean_score", "marked", "contested", "best_contested", "behind_own", "behind_best"),
 )
 _MOST_TIPS = 12
@@ -31,10 +32,14 @@ class Chains:
     matches: Records
     features: Floats  # (n, READING_FEATURES)
 
-    def best(self) -> Indices:
+    def guesses(self) -> list[Guess]:
         """Those that score nearly as well as any on their catheter, the highest first."""
-        order = np.argsort(-self.features[:, READING_FEATURES.index("score")])
-        return order[self.features[order, READING_FEATURES.index("behind_best")] < 3]
+        score, behind = (self.features[:, READING_FEATURES.index(name)] for name in ("mean_score", "behind_best"))
+        return [
+            Guess(self.matches["points"][i, : self.counts[i]], float(score[i]), float(behind[i]))
+            for i in np.argsort(-score)
+            if behind[i] < 4 and score[i] > 0
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +76,13 @@ def chains_in(window: Window, link_judge: Judge, marks: list[Points]) -> Chains:
     best, contested = rivalry.argmax(axis=1), _contested(taken, score)
     observed = matches["fit"][:, [FIT.index(name) for name in _OBSERVED]]
     behind_own = np.where(taken[:, :1] == taken[:, 0], score, -99).max(axis=1) - score
+    looped = (matches["looks"][:, LOOKS.index("lasso")] > 0.3) & (counts > 7) & (score > score[best] - 6)
+    ends = _ends.ends(window, matches["points"], counts, looped.view(np.uint8))
     context = [np.log(counts), score / counts, is_marked, contested, contested[best]]
     context += [behind_own.clip(0, 15), (score[best] - score).clip(0, 15)]
-    return Chains(counts, matches, np.column_stack([matches["looks"], observed, own, *context]).astype(np.float32))
+    return Chains(
+        counts, matches, np.column_stack([matches["looks"], observed, own, ends, *context]).astype(np.float32)
+    )
 
 
 def marked_tip(candidates: Records, mark: Points) -> int | None:

@@ -16,12 +16,22 @@ MATCH_FEATURES = (
     *(f"{name}_change" for name in LOOKS),
     *FIT,
     *("unseen_s", "from_clearest", "by_template", "elapsed", "view_changed", "count", "experience"),
+    *("surveyed", "read_score", "read_lead"),
 )
 _FAINT = 0.7  # mean probability of a catheter's electrodes
 _TEMPLATE_S = 1.05  # after longer, the catheter may be too far or too changed for its template
 _FASTEST_PX_PER_S = 270.0  # 90 mm a second
 SAME_PX = 6.0
 """Answers that differ by less than this at every electrode, 2 mm in working pixels, are one answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Guess:
+    """A catheter as read from this picture alone."""
+
+    points: Points  # in the window
+    score: float  # for each electrode
+    behind: float  # how much better the best other reading of that catheter scores
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +45,14 @@ class Options:
 
 
 def options_for(
-    sighting: Sighting, models: Sequence[CatheterModel], time_s: float, search: Search, guesses: Sequence[Points] = ()
+    sighting: Sighting, models: Sequence[CatheterModel], time_s: float, search: Search, guesses: Sequence[Guess] = ()
 ) -> list[Options]:
     """All catheters go to the kernels in one batch. `guesses` are offered to those of the same electrode count."""
     if not models:
         return []
-    queries = [model.queries(sighting, search, [g for g in guesses if len(g) == model.count]) for model in models]
+    queries = [
+        model.queries(sighting, search, [g.points for g in guesses if len(g.points) == model.count]) for model in models
+    ]
     batch = sighting.detection.match(queries[0] if len(queries) == 1 else np.concatenate(queries))
     options, start = [], 0
     for model, own in zip(models, queries, strict=True):
@@ -54,10 +66,19 @@ def options_for(
             aim(own, shape, AS_PLACED, [placed])
             matches, query = np.append(matches, sighting.detection.match(own[:1])[0, 0]), np.append(query, -1)
         taken, looks = matches["taken"][:, : model.count], matches["looks"]
-        context = np.empty((len(matches), 7), np.float32)
+        context = np.zeros((len(matches), 10), np.float32)
         context[:, 0], context[:, 1], context[:, 2] = np.log1p(model.unseen_s(taken).clip(0, 5)), query > 0, query < 0
         elapsed = np.log(min(max(elapsed_s, 0.03), 3.0))
-        context[:, 3:] = elapsed, model.view_changed, np.log(model.count), min(model.updates, 4) / 4
+        context[:, 3:8] = (
+            elapsed,
+            model.view_changed,
+            np.log(model.count),
+            min(model.updates, 4) / 4,
+            search.by_template,
+        )
+        for guess in (guess for guess in guesses if len(guess.points) == model.count):
+            same = agreeing(matches["points"][:, : model.count], guess.points, taken >= 0)
+            context[same, 8:] = np.maximum(context[same, 8:], (guess.score, 1 - guess.behind / 4))
         features = np.concatenate([looks, looks - model.usual, matches["fit"], context], axis=1)
         options.append(Options(matches, matches["points"][:, : model.count], taken, features))
     return options

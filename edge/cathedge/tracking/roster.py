@@ -8,14 +8,16 @@ import numpy as np
 from cathedge.arrays import Indices, Points
 from cathedge.errors import InputError
 from cathedge.protocol.kinds import MAX_CATHETERS, Kind, TrackState
+from cathedge.tracking.beliefs import OWN, Answer
 from cathedge.tracking.finding import Reading
 from cathedge.tracking.matching import SAME_PX, overlapping
-from cathedge.tracking.model import CatheterModel
+from cathedge.tracking.model import IN_VIEW, CatheterModel
 from cathedge.tracking.sighting import Sighting
 from cathedge.tracking.track import Origin, Report, Track, Verdict, unplaced
 
 _MOST_WATCHED = 12
 _WATCH_FROM, _LIST_FROM = 0.2, 0.3  # probability of a reading
+_SETTLED = 0.96
 _TIP_REACH_PX = 14.0  # working pixels: a click may be at the very end of an 8 mm tip
 _TIP_PATIENCE_S = 2.0  # after this the catheter may be anywhere
 _PREFIXES = {Kind.CORONARY_SINUS: "cs", Kind.ABLATION: "ablation", Kind.LASSO: "lasso", Kind.OTHER: "other"}
@@ -63,14 +65,13 @@ class Roster:
         for track in self.tracks:
             track.seen_with.difference_update(gone)
 
-    def add_marked(self, track: Track, rivals: list[Track]) -> None:
-        """`rivals` are the tracks that are on the same catheter."""
+    def make_way(self, name: str, rivals: list[Track]) -> None:
+        """For a catheter that a user has marked. `rivals` are the tracks that are on it already."""
         for rival in rivals:
-            if rival.origin is not Origin.FOUND and rival.name != track.name:
-                raise InputError(f"catheter {track.name!r} is marked on the same electrodes as {rival.name!r}")
-        self.tips.pop(track.name, None)
-        self.remove([other for other in self.tracks if other in rivals or other.name == track.name])
-        self.tracks.append(track)
+            if rival.origin is not Origin.FOUND and rival.name != name:
+                raise InputError(f"catheter {name!r} is marked on the same electrodes as {rival.name!r}")
+        self.tips.pop(name, None)
+        self.remove([other for other in self.tracks if other in rivals or other.name == name])
 
     def review(self, sighting: Sighting, readings: list[Reading], seen: list[Track], time_s: float) -> None:
         """Lets the readings vote on the electrode counts of the `seen` tracks."""
@@ -79,30 +80,34 @@ class Roster:
         on_track = _overlap([track.taken for track in seen], [reading.taken for reading in readings])
         for track, row in zip(seen, on_track, strict=True):
             own = [reading for reading, on in zip(readings, row, strict=True) if on]
-            if track.origin is not Origin.CLICKS:
+            partly_out = track.verdict is not None and track.verdict.match["fit"][IN_VIEW] < 1
+            if track.origin is not Origin.CLICKS and not (track.settled and partly_out):
                 self._recount(sighting, track, own, time_s)
 
     def _recount(self, sighting: Sighting, track: Track, readings: list[Reading], time_s: float) -> None:
         shape = sighting.to_window(track.model.shape)
         if track.origin is Origin.TIP:
             readings = [r for r in readings if np.linalg.norm(r.points[0] - shape[0]) < _TIP_REACH_PX]
-        votes: dict[int, float] = {}
-        best: dict[int, Reading] = {}
+        votes: dict[Answer, float] = {}
+        best: dict[Answer, Reading] = {}
         for reading in readings:
-            count = len(reading.points)
-            first = best.setdefault(count, reading)
-            votes[count] = votes.get(count, 0.0) + reading.probability * _same(reading, first.points)
-        own = best.get(track.model.count)
-        if track.settled and own and not _same(own, shape):
-            del votes[track.model.count]
-        winner = best.get(track.vote(votes))
-        renamed = track.disputed and track.origin is Origin.FOUND
-        if winner and (not track.settled or renamed) and not _same(winner, shape):
-            if track.origin is Origin.FOUND and len(winner.points) != track.model.count:
-                track.name = ""  # a name's electrode count never changes
+            tip_at, end_at = np.linalg.norm(reading.points[[0, -1], None] - shape, axis=2).argmin(axis=1).tolist()
+            answer = OWN if _same(reading, shape) else Answer(len(reading.points), tip_at, end_at)
+            best.setdefault(answer, reading)
+            votes[answer] = votes.get(answer, 0.0) + reading.probability
+        answer = track.beliefs.vote(votes)
+        sure = track.beliefs.probability(answer) >= _SETTLED
+        # A settled track is disputed only over its count or its direction; the tracker places electrodes better.
+        differs = answer != OWN and (answer.electrodes != len(shape) or answer.tip_at > 1)
+        track.disputed = track.settled and differs and (sure or track.disputed)
+        may_change = not track.settled or (track.disputed and track.origin is Origin.FOUND)
+        if may_change and answer != OWN and (winner := best.get(answer)):
+            if track.origin is Origin.FOUND and (track.settled or answer.electrodes != len(shape)):
+                track.name = ""  # a name's electrode count never changes, nor its order once it was valid
             track.settled = track.disputed = False
+            track.beliefs.take_over(answer)
             _place(track, CatheterModel(sighting, sighting.to_picture(winner.points), time_s))
-        track.settle()
+        track.settled = track.settled or track.beliefs.probability() >= _SETTLED
 
     def adopt(self, sighting: Sighting, readings: list[Reading], claimed: list[Indices], time_s: float) -> None:
         """Makes tracks of the readings that are on none of the `claimed` candidates."""
@@ -138,7 +143,7 @@ class Roster:
         _place(track, model)
         own = _overlap([best.taken], [reading.taken for reading in readings])[0]
         self._recount(sighting, track, [r for r, on in zip(readings, own, strict=True) if on or r is best], time_s)
-        if name or track.probability >= _WATCH_FROM:
+        if name or track.beliefs.probability() >= _WATCH_FROM:
             self.tracks.append(track)
         return [reading for reading, on in zip(readings, own, strict=True) if not on and reading is not best]
 
@@ -159,7 +164,7 @@ class Roster:
                 self.tips[track.name] = MarkedTip(track.model.shape[0], track.model.time_s)
         self.remove([track for track in self.tracks if _came_to_nothing(track)])
         for track in followed:
-            wanted = self.lists_found and not track.dropped and (track.settled or track.probability >= _LIST_FROM)
+            wanted = self.lists_found and not track.dropped and (track.settled or track.beliefs.probability() >= _LIST_FROM)
             if wanted and not track.name and track in self.tracks and self._make_room(MAX_CATHETERS - 1, track.settled):
                 track.name = self._new_name(_PREFIXES[track.kind])
         self._make_room(MAX_CATHETERS, True)
@@ -184,7 +189,7 @@ class Roster:
 
 def _came_to_nothing(track: Track) -> bool:
     if not track.settled:
-        return track.misses >= 2 or (track.origin is Origin.FOUND and track.probability < 0.02)
+        return track.misses >= 2 or (track.origin is Origin.FOUND and track.beliefs.probability() < 0.02)
     return not track.name and track.misses >= 8
 
 

@@ -1,6 +1,5 @@
 """One catheter over time: how sure its electrode count is, and what is said of it."""
 
-import math
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from cathedge.arrays import Indices, Mask, Points
 from cathedge.protocol.kinds import Kind, TrackState
+from cathedge.tracking.beliefs import Beliefs
 from cathedge.tracking.model import LIKELIHOOD, CatheterModel
 from cathedge_kernels.records import LOOKS, Records
 
 VALID_CONFIDENCE = 0.9
 LOST_AFTER_S = 0.6
-_SETTLED_BELIEF = 3.0  # one picture at 95%, two at 86%, or many at 71%
-_BELIEF_KEPT = 0.7  # pictures repeat each other's mistakes, so their evidence does not simply add
 _LASSO, _ABLATION, _PRESENCE = (LOOKS.index(name) for name in ("lasso", "ablation", "presence"))
 
 
@@ -57,17 +55,12 @@ class Track:
     dropped: bool = False  # by the user, so never to be listed again
     misses: int = 0
     step_px: float = 0.0  # the largest recent move between pictures, in the picture's pixels
-    beliefs: dict[int, float] = field(default_factory=dict)  # log-odds of each electrode count
+    beliefs: Beliefs = field(default_factory=Beliefs)
     seen_with: set["Track"] = field(default_factory=set)  # tracks that are certainly other catheters
 
     @property
     def taken(self) -> Indices:
         return np.asarray((self.verdict.match if self.verdict else self.model.first_match)["taken"])
-
-    @property
-    def probability(self) -> float:
-        """That its electrode count is right."""
-        return 1 / (1 + math.exp(-self.beliefs.get(self.model.count, -9.0)))
 
     @property
     def kind(self) -> Kind:
@@ -98,21 +91,6 @@ class Track:
             self.step_px = max(step, self.step_px * 0.6 ** (time_s - self.model.time_s))
         self.model.update(verdict.match, verdict.electrodes, time_s)
 
-    def vote(self, probabilities: dict[int, float]) -> int:
-        """Adds one picture's probabilities of electrode counts, and returns the count that is now believed most."""
-        for count in self.beliefs.keys() | probabilities.keys() | {self.model.count}:
-            p = min(max(probabilities.get(count, 0.0), 0.12), 0.995)
-            self.beliefs[count] = _BELIEF_KEPT * self.beliefs.get(count, 0.0) + math.log(p / (1 - p))
-        best = max(self.beliefs, key=lambda count: (self.beliefs[count], count == self.model.count))
-        if best == self.model.count:
-            self.disputed = False
-        elif self.settled and self.beliefs[best] >= _SETTLED_BELIEF:
-            self.disputed = True
-        return best
-
-    def settle(self) -> None:
-        self.settled = self.settled or self.beliefs.get(self.model.count, 0.0) >= _SETTLED_BELIEF
-
     def report(self, time_s: float) -> Report:
         verdict, count = self.verdict, self.model.count
         if self.origin is Origin.TIP and not self.settled:
@@ -127,7 +105,7 @@ class Track:
             return Report(self.name, self.kind, state, 0.0, 0.0, self.model.shape, np.zeros(count, bool))
         confidence = verdict.confidence
         if self.disputed or not self.settled:
-            confidence = min(confidence * self.probability, VALID_CONFIDENCE - 0.01)
+            confidence = min(confidence * self.beliefs.probability(), VALID_CONFIDENCE - 0.01)
         score, seen = float(verdict.match["fit"][LIKELIHOOD]), verdict.match["taken"][:count] >= 0
         return Report(self.name, self.kind, state, confidence, score, verdict.electrodes, seen)
 

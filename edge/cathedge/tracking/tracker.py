@@ -11,8 +11,8 @@ from cathedge.inference.bundle import Judges
 from cathedge.inference.judge import Judge
 from cathedge.inference.preprocess import WORKING_MM_PER_PX
 from cathedge.tracking import scale
-from cathedge.tracking.finding import READING_FEATURES, Reading, chains_in, readings_of
-from cathedge.tracking.matching import MATCH_FEATURES, agreeing, options_for, overlapping, probabilities
+from cathedge.tracking.finding import READING_FEATURES, Chains, Reading, chains_in, marked_tip, readings_of
+from cathedge.tracking.matching import MATCH_FEATURES, Guess, agreeing, options_for, overlapping, probabilities
 from cathedge.tracking.model import FAR, NEAR, CatheterModel, Search
 from cathedge.tracking.roster import MarkedTip, Roster
 from cathedge.tracking.sighting import Exposure, Sighting, look
@@ -55,18 +55,16 @@ class Tracker:
         verdicts = self._judge(sighting, roster.tracks, exposure, FAR)
         present = {t: v.match["taken"] for t, v in zip(roster.tracks, verdicts, strict=True) if v.confidence > 0.5}
         if len(marks) == 1:
-            candidates = sighting.detection.on_host().candidates
-            near = np.flatnonzero(np.linalg.norm(candidates["at"] - sighting.to_window(marks), axis=1) < 14)
-            rivals = [track for track, taken in present.items() if taken[0] in near and track.origin is Origin.FOUND]
-            roster.remove([track for track in roster.tracks if track.name == name or track in rivals])
+            tip = marked_tip(sighting.detection.on_host().candidates, sighting.to_window(marks[0]))
+            roster.make_way(name, [track for track, taken in present.items() if taken[0] == tip])
             roster.tips[name] = MarkedTip(marks[0], exposure.time_s)
             others = [taken for track, taken in present.items() if track in roster.tracks]
             roster.adopt_tips(sighting, self._read(sighting, exposure), others, exposure.time_s)
         else:
             model = CatheterModel(sighting, marks, exposure.time_s)
             on_it = overlapping(np.array([model.first_match["taken"], *present.values()]))[0, 1:]
-            rivals = [track for track, on in zip(present, on_it, strict=True) if on]
-            roster.add_marked(Track(name, Origin.CLICKS, model, exposure.time_s, settled=True), rivals)
+            roster.make_way(name, [track for track, on in zip(present, on_it, strict=True) if on])
+            roster.tracks.append(Track(name, Origin.CLICKS, model, exposure.time_s, settled=True))
         self._surveys_owed = max(self._surveys_owed, 1)
 
     def drop(self, name: str) -> None:
@@ -134,14 +132,15 @@ class Tracker:
         roster, time_s = self._roster, exposure.time_s
         self._surveyed_s, self._surveys_owed = time_s, max(self._surveys_owed - 1, 0)
         sighting = self._whole(exposure)
-        readings = self._read(sighting, exposure)
-        fresh = [track for track in roster.tracks if track.model.time_s == time_s and track.beliefs]
+        chains = self._chains(sighting, exposure)
+        fresh = [track for track in roster.tracks if track.model.time_s == time_s and track.beliefs.votes]
         tracks = [track for track in roster.tracks if track not in fresh]  # one picture gives one vote
-        verdicts = self._judge(sighting, tracks, exposure, FAR, [reading.points for reading in readings])
+        verdicts = self._judge(sighting, tracks, exposure, FAR, chains.guesses())
         for track, verdict in zip(tracks, verdicts, strict=True):
             track.observe(verdict, time_s)
         if any(track.origin is Origin.TIP and track.following for track in tracks):
-            readings = self._read(sighting, exposure)  # now that it is known where the marked tips have gone
+            chains = self._chains(sighting, exposure)  # now that it is known where the marked tips have gone
+        readings = readings_of(chains, self._reading_judge)
         roster.merge_returned()
         roster.review(sighting, readings, [t for t in tracks if t.following and t in roster.tracks], time_s)
         claimed = [track.taken for track in roster.tracks if track.following]
@@ -157,14 +156,16 @@ class Tracker:
         return self._last_survey[1]
 
     def _read(self, sighting: Sighting, exposure: Exposure) -> list[Reading]:
+        return readings_of(self._chains(sighting, exposure), self._reading_judge)
+
+    def _chains(self, sighting: Sighting, exposure: Exposure) -> Chains:
         tips = [tip.at for tip in self._roster.open_tips(exposure.time_s).values()]
         tips += [
             t.model.shape[0]
             for t in self._roster.tracks
             if t.origin is Origin.TIP and t.model.time_s == exposure.time_s
         ]
-        chains = chains_in(sighting.detection.on_host(), self._link_judge, [sighting.to_window(tip) for tip in tips])
-        return readings_of(chains, self._reading_judge)
+        return chains_in(sighting.detection.on_host(), self._link_judge, [sighting.to_window(tip) for tip in tips])
 
     def _judge(
         self,
@@ -172,7 +173,7 @@ class Tracker:
         tracks: list[Track],
         exposure: Exposure,
         search: Search,
-        guesses: list[Points] | None = None,
+        guesses: list[Guess] | None = None,
     ) -> list[Verdict]:
         """Each track's best hypothesis, and the probability that it is right."""
         if not tracks:

@@ -21,7 +21,7 @@ from cathedge_export.fluoro.scenarios import SCENARIOS, Setup, build
 from cathedge_export.fluoro.scene import Camera, Shot
 from cathedge_kernels import _chains
 
-_PICTURES = 10
+_PICTURES = 8
 _CLEARLY = 0.7  # answers between this share of the limits and the limits teach nothing
 _SEEDS_FROM = 1_000_000  # evaluation uses the seeds below
 _HARD = (
@@ -34,6 +34,9 @@ _HARD = (
     "lasso",
     "low-dose",
     *["foreshortened"] * 3,
+    "table-pan",
+    "zoom",
+    "turn",
 )
 
 
@@ -66,26 +69,26 @@ def _case(features: Floats, distances: list[list[Floats]]) -> Iterator[Case]:
         yield Case(features[keep], clear[keep])
 
 
-def moments(rng: Generator, backend: Backend, backgrounds: list[Floats], pictures: int = _PICTURES) -> Iterator[Moment]:
+def moments(rng: Generator, backend: Backend, backgrounds: list[Floats], side: int = 416) -> Iterator[Moment]:
     """A short clip, seen at a working scale that is a little off."""
     fps = pick(rng, [1.0, 3.0, 3.0, 7.5, 7.5, 7.5, 7.5, 15.0, 15.0, 30.0])
     seed = _SEEDS_FROM + int(rng.integers(2**31))
     setup = Setup(
         scenario=pick(rng, [*SCENARIOS, *_HARD]),
         seed=seed,
-        side=416,
+        side=side,
         mm_per_px=rng.uniform(0.3, 0.37),
         fps=fps,
-        pictures=pictures,
+        pictures=_PICTURES,
     )
     scene = build(setup, backgrounds)[0]
     scene = replace(
         scene,
         imaging=replace(scene.imaging, noise=scene.imaging.noise * pick(rng, [1.0, 1.0, rng.uniform(1, 2)])),
-        script=replace(scene.script, stray_s=max(1.6 * pictures / fps, 2.0)),
+        script=replace(scene.script, stray_s=max(1.6 * _PICTURES / fps, 2.0)),
     )
     camera, watch, misjudged = Camera(scene), ViewWatch(), float(np.exp(rng.normal(0, 0.08)))
-    for index in range(pictures):
+    for index in range(_PICTURES):
         shot = camera.shoot(index / fps)
         view = overview(shot.picture)
         exposure = Exposure(shot.picture, index / fps, view.opening, None, watch.changed(view, index / fps))
@@ -108,7 +111,7 @@ def link_cases(moment: Moment) -> Iterator[Case]:
         yield Case(row[None], np.array([right]))
 
 
-def reading_cases(moment: Moment, chains: Chains) -> Iterator[Case]:
+def _reading_cases(moment: Moment, chains: Chains) -> Iterator[Case]:
     truths, left = list(moment.truths().values()), np.ones(len(chains.counts), bool)
     rivals = overlapping(chains.matches["taken"]) | np.eye(len(left), dtype=bool)
     while left.any():
@@ -117,6 +120,13 @@ def reading_cases(moment: Moment, chains: Chains) -> Iterator[Case]:
         answers = [moment.sighting.to_picture(chains.matches["points"][i, : chains.counts[i]]) for i in group]
         distances = [[distances_mm(a, t, moment.shot.mm_per_px) for t in truths if len(t) == len(a)] for a in answers]
         yield from _case(chains.features[group], distances)
+
+
+def still_cases(rng: Generator, moment: Moment, link_judge: Judge) -> Iterator[Case]:
+    """For the reading judge. In some, a user has marked the tips."""
+    tips = [truth[0] for truth in moment.truths().values() if not np.isnan(truth[0, 0])] if rng.random() < 0.3 else []
+    marks = [moment.sighting.to_window(tip) + rng.normal(0, 1.2, 2) for tip in tips]
+    return _reading_cases(moment, chains_in(moment.sighting.detection.on_host(), link_judge, marks))
 
 
 @dataclass(slots=True)
@@ -150,15 +160,9 @@ def clip_cases(rng: Generator, clip: Iterator[Moment], link_judge: Judge) -> tup
         sighting, exposure, truths = moment.sighting, moment.exposure, moment.truths()
         pupils = pupils if index else _pupils(rng, moment)
         chains = chains_in(sighting.detection.on_host(), link_judge, [])
-        readings += reading_cases(moment, chains)
-        if rng.random() < 0.4:  # as when a user has marked a tip
-            tips = [
-                sighting.to_window(truth[0]) + rng.normal(0, 1.2, 2)
-                for truth in truths.values()
-                if not np.isnan(truth[0, 0])
-            ]
-            readings += reading_cases(moment, chains_in(sighting.detection.on_host(), link_judge, tips))
-        guesses = [chains.matches["points"][i, : chains.counts[i]] for i in chains.best()]
+        if index % 4 == 0:  # the pictures between them would teach little more
+            readings += still_cases(rng, moment, link_judge)
+        guesses = chains.guesses()
         for pupil in pupils:
             model = pupil.model
             model.view_changed |= exposure.view_changed

@@ -1,5 +1,7 @@
 """Training the judges. They are fitted after the detector, to the mistakes that it really makes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from rich.progress import track
@@ -11,7 +13,7 @@ from cathedge.inference.bundle import Judges
 from cathedge.inference.judge import Judge, JudgeWeights, Layer
 from cathedge.tracking.finding import READING_FEATURES
 from cathedge.tracking.matching import MATCH_FEATURES
-from cathedge_export.detector.cases import Case, clip_cases, link_cases, moments
+from cathedge_export.detector.cases import Case, Moment, clip_cases, link_cases, moments, still_cases
 from cathedge_kernels.records import LINK
 
 _BATCH = 256
@@ -52,12 +54,16 @@ def fit(cases: list[Case], names: tuple[str, ...], seed: int, steps: int = 3000,
 
 def train_judges(backend: Backend, backgrounds: list[Floats], clips: int, seed: int) -> Judges:
     rng = np.random.default_rng([seed, 1])
-    stills = (next(moments(rng, backend, backgrounds)) for _ in track(range(clips), "pictures for the link judge"))
-    link = fit([case for moment in stills for case in link_cases(moment)], LINK, seed, width=32)
-    readings: list[Case] = []
-    matches: list[Case] = []
-    for _ in track(range(clips), "clips for the other judges"):
-        more_readings, more_matches = clip_cases(rng, moments(rng, backend, backgrounds), Judge(link, LINK))
+
+    def stills(count: int, about: str) -> Iterator[Moment]:
+        """Small, so that catheters crowd each other."""
+        return (next(moments(rng, backend, backgrounds, side=320)) for _ in track(range(count), about))
+
+    link = fit([case for moment in stills(clips, "links") for case in link_cases(moment)], LINK, seed, width=32)
+    link_judge, matches = Judge(link, LINK), list[Case]()
+    readings = [case for moment in stills(5 * clips, "readings") for case in still_cases(rng, moment, link_judge)]
+    for _ in track(range(clips), "matches"):
+        more_readings, more_matches = clip_cases(rng, moments(rng, backend, backgrounds), link_judge)
         readings += more_readings
         matches += more_matches
     return Judges(link, fit(readings, READING_FEATURES, seed), fit(matches, MATCH_FEATURES, seed))

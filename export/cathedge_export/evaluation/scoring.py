@@ -23,7 +23,8 @@ class Row:
     picture: int  # counted from the clip's start
     error_mm: float | None  # None where no answer is due: under half the target in view, or just after a disturbance
     good: bool
-    wrong: bool  # something valid is not right
+    wrong: bool  # the target is valid and not right, or more catheters are valid than there are
+    other_wrong: bool  # another valid catheter is not right
     swapped: bool  # valid, and on another catheter
     recovered_after: int | None  # pictures since a disturbance, at the first good one or at the clip's end
     score: float
@@ -74,7 +75,17 @@ def rows_of(clip: Clip, answers: list[Answer]) -> list[Row]:
             score = own.score if own else 0.0
             rows.append(
                 Row(
-                    clip.name, clip.scene, picture, error_mm, good, astray or invented, swapped, after, score, answer.ms
+                    clip.name,
+                    clip.scene,
+                    picture,
+                    error_mm,
+                    good,
+                    astray or len(valid) > len(truths),
+                    invented,
+                    swapped,
+                    after,
+                    score,
+                    answer.ms,
                 )
             )
     return rows
@@ -90,6 +101,7 @@ class Summary(Struct, frozen=True):
     p98_mm: float
     good_percent: float
     wrong_percent: float
+    other_wrong_percent: float
     swaps: int  # clips in which the name was valid on another catheter
     recovered_percent: float  # within two pictures
     p50_ms: float
@@ -116,6 +128,7 @@ def summarise(rows: list[Row]) -> Summary:
         p98_mm=p98,
         good_percent=percent([row.good for row in due]),
         wrong_percent=percent([row.wrong for row in rows]),
+        other_wrong_percent=percent([row.other_wrong for row in rows]),
         swaps=len({row.clip for row in rows if row.swapped}),
         recovered_percent=percent(
             [r.recovered_after <= _SETTLING_PICTURES for r in rows if r.recovered_after is not None]

@@ -1,0 +1,179 @@
+"""Sources as users have them, and as they get damaged."""
+
+import re
+
+import av
+import cv2
+import numpy as np
+import pytest
+from pydicom import Dataset
+from pydicom.uid import RLELossless, XRayAngiographicImageStorage
+
+from cathedge.capture.opening import open_source
+from cathedge.errors import InputError
+from cathedge.movie import writing_movie
+from support import SHARED, clip, needs_shared
+
+
+def read(path, fps=None):
+    return list(open_source(str(path), fps).frames())
+
+
+def pictures(count=3):
+    return np.array([frame.picture[128:384, 128:384] for frame in clip().frames[:count]])
+
+
+def assert_alike(frames, expected):
+    assert [frame.index for frame in frames] == list(range(len(expected)))
+    assert (
+        min(np.corrcoef(frame.picture.ravel(), one.ravel())[0, 1] for frame, one in zip(frames, expected, strict=True))
+        > 0.97
+    )
+
+
+def dataset(**tags):
+    made = Dataset()
+    made.update(tags)
+    return made
+
+
+def write_dicom(path, bits=8, photometric="MONOCHROME2", compress=False, **tags):
+    pixels = pictures().astype(np.uint8 if bits == 8 else np.uint16) << (bits - 8)
+    made = dataset(SOPClassUID=XRayAngiographicImageStorage, PatientName="Planted^Name", **tags)
+    made.set_pixel_data((1 << bits) - 1 - pixels if photometric == "MONOCHROME1" else pixels, photometric, bits)
+    if compress:
+        made.compress(RLELossless)
+    made.save_as(path, enforce_file_format=True)
+    return path
+
+
+def test_a_folder_is_read_in_natural_order(tmp_path):
+    for name, picture in zip(("Bild 2 %d.png", "bild 9 é.PNG", "bild 10 心.tif"), pictures(), strict=True):
+        (tmp_path / name).write_bytes(cv2.imencode(name[-4:], picture.astype(np.uint16) * 16)[1])
+    for junk in ("._bild 1.png", "Thumbs.db", "notes.txt"):
+        (tmp_path / junk).write_text("junk")
+    assert_alike(read(tmp_path), pictures())
+    assert [read(tmp_path, fps)[2].time_s for fps in (None, 4)] == [2 / 7.5, 0.5]
+
+
+def test_each_page_of_a_tiff_is_a_picture(tmp_path):
+    cv2.imwritemulti(str(tmp_path / "stack.tif"), list(pictures()))
+    assert_alike(read(tmp_path / "stack.tif"), pictures())
+
+
+def test_a_video_keeps_its_uneven_times(tmp_path):
+    with writing_movie(tmp_path / "http:50%d.mp4", quality=10) as add:
+        for picture, time_s in zip(pictures(), (0, 0.1, 0.55), strict=True):
+            add(cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB), time_s)
+    frames = read(tmp_path / "http:50%d.mp4")
+    assert [frame.time_s for frame in frames] == pytest.approx([0, 0.1, 0.55])
+    assert np.abs(frames[0].picture.astype(int) - pictures()[0]).mean() < 2
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12])
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+def test_dicom_depths_and_polarities(tmp_path, bits, photometric):
+    assert_alike(read(write_dicom(tmp_path / "IM0001", bits, photometric, compress=bits == 10)), pictures())
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({"ImagerPixelSpacing": [0.3, 0.3], "EstimatedRadiographicMagnificationFactor": 1.5}, 0.2),
+        ({"ImagerPixelSpacing": [0.3, 0.3], "DistanceSourceToDetector": 1200, "DistanceSourceToPatient": 800}, 0.2),
+        ({"ImagerPixelSpacing": [0.3, 0.3], "PixelSpacing": [0.21, 0.21]}, 0.21),
+        ({"ImagerPixelSpacing": [0.3, 0.3], "PixelSpacing": [0.3, 0.3]}, None),
+        ({"ImagerPixelSpacing": [0.3, 0.3]}, None),
+        ({}, None),
+    ],
+)
+def test_dicom_scale_is_at_the_patient_or_unknown(tmp_path, tags, expected):
+    assert read(write_dicom(tmp_path / "a.dcm", **tags))[0].mm_per_px == pytest.approx(expected)
+
+
+def test_dicom_uneven_times(tmp_path):
+    frames = read(write_dicom(tmp_path / "a.dcm", FrameTimeVector=[0, 100, 400]))
+    assert [frame.time_s for frame in frames] == pytest.approx([0, 0.1, 0.5])
+
+
+def test_enhanced_xa_has_shared_and_per_frame_values(tmp_path):
+    own = [
+        dataset(
+            XRayGeometrySequence=[dataset(DistanceSourceToDetector=distance, DistanceSourceToIsocenter=800.0)],
+            FrameContentSequence=[dataset(FrameAcquisitionDateTime=f"20240101120000.{tenths}")],
+        )
+        for distance, tenths in ((1200, 0), (1200, 2), (1000, 7))
+    ]
+    shared = [dataset(FramePixelDataPropertiesSequence=[dataset(ImagerPixelSpacing=[0.3, 0.3])])]
+    frames = read(
+        write_dicom(tmp_path / "a.dcm", SharedFunctionalGroupsSequence=shared, PerFrameFunctionalGroupsSequence=own)
+    )
+    np.testing.assert_allclose([(f.time_s, f.mm_per_px) for f in frames], [(0, 0.2), (0.2, 0.2), (0.7, 0.24)])
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "count", "mm_per_px"),
+    [
+        ("xa-phantom-jpeg-lossless", 8, 0.390625 / 1.35556),
+        ("xa-96-frames-jpeg", 96, None),
+        *((f"XA1_{coding}", 1, None) for coding in ("J2KI", "JLSN", "JPLY")),
+    ],
+)
+def test_real_dicom_files(name, count, mm_per_px):
+    frames = read(SHARED / "data/formats" / f"{name}.dcm")
+    assert (len(frames), frames[0].mm_per_px) == (count, pytest.approx(mm_per_px))
+    assert frames[0].picture.std() > 10
+
+
+def write_video(path, codec, **options):
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(
+            codec, 10, width=256, height=256, pix_fmt={"mjpeg": "yuvj420p", "gif": "gray"}.get(codec, "yuv420p")
+        )
+        for picture in pictures(16):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "gray")))
+        container.mux(stream.encode(None))
+
+
+WRITERS = {
+    "a.mp4": lambda path: write_video(path, "libx264"),
+    "faststart.mp4": lambda path: write_video(path, "libx264", movflags="faststart"),
+    "a.mkv": lambda path: write_video(path, "ffv1"),
+    "a.avi": lambda path: write_video(path, "mjpeg"),
+    "a.dcm": write_dicom,
+    "rle.dcm": lambda path: write_dicom(path, compress=True),
+    **dict.fromkeys(("a.png", "a.jpg", "a.tif"), lambda path: cv2.imwrite(str(path), pictures()[0])),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("share", [0.0, 0.01, 0.4, 0.8])
+def test_a_cut_off_file_is_refused_in_one_message(tmp_path, capfd, name, share):
+    path = tmp_path / name
+    WRITERS[name](path)
+    assert read(path)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(InputError, match=rf"{re.escape(name)}: .*(cut off|empty)") as refusal:
+        read(path)
+    assert "Planted" not in str(refusal.value)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_gif(tmp_path):
+    write_video(tmp_path / "a.gif", "gif")
+    assert_alike(read(tmp_path / "a.gif"), pictures(16))
+
+
+@pytest.mark.parametrize("size", [(40, 9000), (8, 8)])
+def test_a_size_past_the_limits_is_refused(tmp_path, size):
+    cv2.imwrite(str(tmp_path / "a.png"), np.zeros(size, np.uint8))
+    with pytest.raises(InputError, match="32 to 8192"):
+        read(tmp_path / "a.png")
+
+
+def test_a_playlist_cannot_reach_other_files(tmp_path):
+    write_video(tmp_path / "a.mkv", "ffv1")
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mkv\n")
+    with pytest.raises(InputError):
+        read(tmp_path / "list.mp4")

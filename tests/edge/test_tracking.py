@@ -1,0 +1,213 @@
+from dataclasses import replace
+
+import cv2
+import msgspec
+import numpy as np
+import pytest
+
+from cathedge.capture.gate import Arrival
+from cathedge.capture.screen import Screen
+from cathedge.errors import InputError
+from cathedge.pipeline import Job, Pipeline
+from cathedge.protocol import commands
+from cathedge.protocol.commands import Init, Marks
+from cathedge.protocol.kinds import Kind, SourceState, TrackState
+from cathedge.protocol.messages import Outline
+from cathedge.tracking.matching import probabilities
+from support import clicked, clip, error_mm, tracked
+
+
+def unscaled(frames):
+    return [replace(frame, mm_per_px=None) for frame in frames]
+
+
+def test_clicks_are_refined_in_the_first_picture(backend, bundle):
+    plain = clip()
+    (first,) = tracked(backend, bundle, plain.frames[:1], Job(clicked(plain)))
+    assert first.catheters[0].valid
+    assert error_mm(plain, 0, first.catheters[0].electrodes) < 0.5 * error_mm(plain, 0, plain.clicks())
+
+
+@pytest.mark.parametrize("count", [2, 3, 8])
+def test_the_first_few_electrodes_can_be_tracked_alone(backend, bundle, count):
+    plain = clip()
+    init = Init(catheters=[Marks(name="part", electrodes=clicked(plain).catheters[0].electrodes[:count])])
+    for tracks in tracked(backend, bundle, plain.frames, Job(init)):
+        assert tracks.catheters[0].valid
+        np.testing.assert_allclose(
+            tracks.catheters[0].electrodes, plain.marked[tracks.frame].catheters[0].points[:count], atol=1.5
+        )
+
+
+def test_clicks_on_nothing_are_never_valid(backend, bundle):
+    points = [(200.0 + 14 * k, 250.0 + k * k) for k in range(6)]
+    messages = tracked(
+        backend, bundle, clip("empty", 1).frames, Job(Init(catheters=[Marks(name="x", electrodes=points)]))
+    )
+    assert not any(tracks.catheters[0].valid for tracks in messages)
+    assert messages[-1].catheters[0].state is TrackState.LOST
+
+
+def test_a_tip_on_nothing_searches_and_then_is_lost(backend, bundle):
+    job = Job(Init(catheters=[Marks(name="x", tip=(250, 250))]))
+    states = [
+        tracks.catheters[0].state for tracks in tracked(backend, bundle, clip("empty", 1, pictures=24).frames, job)
+    ]
+    assert (states[0], states[-1]) == (TrackState.SEARCHING, TrackState.LOST)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "seed", "kind"),
+    [("plain", 3, Kind.CORONARY_SINUS), ("ablation", 1, Kind.ABLATION), ("lasso", 4, Kind.LASSO)],
+)
+def test_catheters_are_found_with_their_kind_and_no_scale(backend, bundle, scenario, seed, kind):
+    scene = clip(scenario, seed, pictures=6)
+    last = tracked(backend, bundle, unscaled(scene.frames))[-1]
+    same_count = [c for c in last.catheters if c.valid and len(c.electrodes) == len(scene.target.electrodes)]
+    assert [c.kind for c in same_count if error_mm(scene, 5, c.electrodes) < 0.4] == [kind]
+    assert last.mm_per_px is None
+
+
+@pytest.mark.parametrize(("side", "mm_per_px"), [(256, 0.6), (1024, 0.1), (2048, 0.1), (768, 0.45)])
+def test_the_working_scale_is_found(backend, bundle, side, mm_per_px):
+    scene = clip(side=side, mm_per_px=mm_per_px, pictures=3)
+    last = tracked(backend, bundle, unscaled(scene.frames), Job(clicked(scene)))[-1].catheters[0]
+    assert last.valid
+    assert error_mm(scene, 2, last.electrodes) < 0.25
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_withdrawn_catheter_is_not_valid_and_comes_back_under_its_name(backend, bundle, seed):
+    scene = clip("withdrawn", seed, pictures=24)
+    present = [marked.catheters[0].name == "target" for marked in scene.marked.values()]
+    back = present.index(True, present.index(False))
+    valid = [tracks.catheters[0].valid for tracks in tracked(backend, bundle, scene.frames, Job(clicked(scene)))]
+    assert not any(said and not there for said, there in zip(valid, present, strict=True))
+    assert all(valid[back + 2 :])
+
+
+def test_it_is_found_again_after_minutes_without_xray(backend, bundle):
+    plain = clip(pictures=40)
+    frames = [*plain.frames[:4], *(replace(frame, time_s=frame.time_s + 600) for frame in plain.frames[30:33])]
+    last = tracked(backend, bundle, frames, Job(clicked(plain)))[-1].catheters[0]
+    assert last.valid
+    assert error_mm(plain, 32, last.electrodes) < 0.3
+
+
+@pytest.mark.parametrize("scenario", ["table-pan", "zoom", "turn"])
+def test_a_new_view_keeps_the_catheter_and_drops_scale_and_reference(backend, bundle, scenario):
+    scene = clip(scenario, 2)
+    moved = next(marked.frame for marked in scene.marked.values() if marked.disturbed)
+    job = Job(msgspec.structs.replace(clicked(scene), reference="target"), scene.frames[0].mm_per_px)
+    messages = tracked(backend, bundle, unscaled(scene.frames), job)
+    assert all(tracks.mm_per_px and tracks.motion.valid for tracks in messages[:moved])
+    for tracks in messages[moved + 2 :]:
+        assert (tracks.mm_per_px, tracks.motion, tracks.catheters[0].valid) == (None, None, True)
+        assert error_mm(scene, tracks.frame, tracks.catheters[0].electrodes) < 0.5
+
+
+def test_hidden_electrodes_are_inferred_and_marked_unseen(backend, bundle):
+    plain = clip()
+    frames = [replace(frame, picture=frame.picture.copy()) for frame in plain.frames[:6]]
+    for frame in frames[3:]:
+        middle = plain.marked[frame.index].catheters[0].points[4:6].mean(axis=0)
+        cv2.circle(frame.picture, middle.round().astype(int).tolist(), 11, 25, -1)
+    last = tracked(backend, bundle, frames, Job(clicked(plain)))[-1].catheters[0]
+    assert last.valid
+    assert [index for index, seen in enumerate(last.seen) if not seen] == [4, 5]
+    assert error_mm(plain, 5, last.electrodes) < 0.4
+
+
+def test_two_tracks_cannot_both_have_one_catheter():
+    both_want_it = np.array([[False, True], [True, False]])
+    assert probabilities(np.array([9.0, 9.0]), np.array([0, 1]), both_want_it) == pytest.approx([0.5, 0.5], abs=0.01)
+    assert probabilities(np.array([9.0, 3.0]), np.array([0, 1]), both_want_it) == pytest.approx([1, 0], abs=0.01)
+
+
+def test_a_pane_on_a_stretched_inverted_screen_gives_source_pixels(backend, bundle):
+    plain, screen = (
+        clip(),
+        Screen(pane=(300, 40, 512, 640), inverted=True, pixel_aspect=0.8, masks=((310, 50, 90, 30),)),
+    )
+    frames = []
+    for frame in plain.frames[:4]:
+        monitor = np.zeros((720, 1280), np.uint8)
+        monitor[40:680, 300:812] = 255 - cv2.resize(frame.picture, (512, 640))
+        frames.append(replace(frame, picture=monitor))
+    init = Init(catheters=[Marks(name="t", electrodes=[tuple(p) for p in screen.to_source(plain.clicks()).tolist()])])
+    last = tracked(backend, bundle, frames, Job(init, screen=screen))[-1]
+    truth = (plain.marked[3].catheters[0].points + 0.5) * (1, 1.25) - 0.5 + (300, 40)
+    assert last.size == (1280, 720)
+    np.testing.assert_allclose(last.catheters[0].electrodes, truth, atol=1.2)
+
+
+class TestCommands:
+    @pytest.fixture
+    def pipeline(self, backend, bundle):
+        made = Pipeline(backend, bundle.judges, Job(clicked(clip())))
+        for index in range(3):
+            self.show(made, index)
+        return made
+
+    def show(self, pipeline, index, replayed=False):
+        frame = clip().frames[index]
+        return pipeline.process(Arrival(frame, frame.picture, 0, replayed))
+
+    def test_a_second_catheter_starts_from_its_tip_in_an_earlier_picture(self, pipeline):
+        pipeline.apply(
+            commands.Start(catheter=Marks(name="b", tip=clip().marked[1].catheters[1].electrodes[0]), frame=1)
+        )
+        last = [self.show(pipeline, index) for index in (3, 4, 5)][-1]
+        assert [(c.name, c.valid) for c in last.catheters] == [("target", True), ("b", True)]
+        assert error_mm(clip(), 5, last.catheters[1].electrodes, catheter=1) < 0.4
+
+    def test_a_restart_moves_the_name(self, pipeline):
+        other = Marks(name="target", electrodes=clip().marked[2].catheters[1].electrodes)
+        assert not pipeline.apply(commands.Start(catheter=other)).catheters[0].valid
+        (catheter,) = self.show(pipeline, 3).catheters
+        assert catheter.valid
+        assert error_mm(clip(), 3, catheter.electrodes, catheter=1) < 0.4
+
+    @pytest.mark.parametrize("command", [commands.Drop(name="target"), commands.EndCase()])
+    def test_what_is_dropped_stays_gone(self, pipeline, command):
+        assert pipeline.apply(command).catheters == self.show(pipeline, 3).catheters == []
+
+    @pytest.mark.parametrize(
+        ("command", "words"),
+        [
+            (commands.Drop(name="nobody"), "no catheter 'nobody'"),
+            (commands.Pin(frame=99), "frame 99"),
+            (commands.SetOutlines(outlines=[]), "need a reference"),
+            (commands.Start(catheter=Marks(name="b", tip=(512, 3))), "outside the 512x512"),
+        ],
+    )
+    def test_a_refusal_changes_nothing(self, pipeline, command, words):
+        with pytest.raises(InputError, match=words):
+            pipeline.apply(command)
+        assert [(c.name, c.valid) for c in self.show(pipeline, 3).catheters] == [("target", True)]
+
+    @pytest.mark.parametrize("by", ["electrodes", "tip"])
+    def test_one_catheter_cannot_get_two_names(self, pipeline, by):
+        points = clip().marked[2].catheters[0].electrodes
+        with pytest.raises(InputError, match="same electrodes as 'target'"):
+            pipeline.apply(
+                commands.Start(catheter=Marks(name="b", **{by: points if by == "electrodes" else points[0]}))
+            )
+
+    def test_outlines_move_with_the_reference(self, pipeline):
+        pipeline.apply(commands.SetReference(name="target", outlines=[Outline("la", [(10.0, 20.0)])]))
+        motion = [self.show(pipeline, index) for index in (3, 4, 5)][-1].motion
+        shift = clip().marked[5].catheters[0].points[-1] - clip().marked[2].catheters[0].points[-1]
+        assert motion.valid
+        assert np.linalg.norm(shift) > 3
+        np.testing.assert_allclose(motion.shift, shift, atol=1)
+        np.testing.assert_allclose(np.add(motion.breathing, motion.heartbeat), motion.shift, atol=0.02)
+        np.testing.assert_allclose(
+            motion.outlines[0].points[0], np.dot(motion.picture_from_reference, (10, 20, 1)), atol=0.02
+        )
+
+    def test_a_replay_changes_nothing_and_is_not_valid(self, pipeline):
+        before, replay = self.show(pipeline, 3), self.show(pipeline, 12, replayed=True)
+        assert (replay.source, replay.catheters[0].valid) == (SourceState.REPLAY, False)
+        assert replay.catheters[0].electrodes == before.catheters[0].electrodes
+        assert self.show(pipeline, 4).catheters[0].valid

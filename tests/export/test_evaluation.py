@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cathedge.capture.opening import open_source
+from cathedge.errors import InputError
+from cathedge.protocol.kinds import Kind
+from cathedge_export.evaluation import methods, report
+from cathedge_export.evaluation.annotations import read_annotations
+from cathedge_export.evaluation.clips import simulated_clips
+from cathedge_export.evaluation.methods import Answer, Claim, Start
+from cathedge_export.evaluation.scoring import rows_of, summarise
+from support import SHARED, clip, needs_shared, tracked
+
+# Median and p95 in mm, then the least good and the most wrong in percent: a little below what is measured.
+FLOORS = {Start.CLICKS: (0.11, 0.4, 97, 0.3), Start.TIP: (0.11, 20, 85, 1.0), Start.NOTHING: (0.12, 20, 80, 1.0)}
+
+
+def test_accuracy_has_not_fallen(backend, bundle):
+    chosen = {start: methods.cathedge(backend, bundle.judges, start) for start in FLOORS}
+    rows, detections = report.run(backend, chosen, simulated_clips(19, seed=0), 19)
+    assert detections.figures()["electrode"]["rate_within_1_mm"] > 0.95
+    for start, (median_mm, p95_mm, good, wrong) in FLOORS.items():
+        found = summarise(rows[start])
+        assert found.median_mm <= median_mm, (start, found)
+        assert found.p95_mm <= p95_mm, (start, found)
+        assert found.good_percent >= good, (start, found)
+        assert found.wrong_percent <= wrong, (start, found)
+        assert found.swaps == 0, (start, found)
+
+
+def test_the_scorer_sees_each_kind_of_fault():
+    plain = clip()
+
+    def scored(points, valid=True):
+        return summarise(
+            rows_of(plain, [Answer([Claim("target", valid, points(m))], 1.0) for m in plain.marked.values()])
+        )
+
+    off = scored(lambda marked: marked.catheters[0].points + np.array([3, 4]) / 5 / plain.frames[0].mm_per_px)
+    assert (off.median_mm, off.good_percent, off.wrong_percent) == pytest.approx((1, 100, 0))
+    slipped = scored(lambda marked: np.roll(marked.catheters[0].points, 2, axis=0))
+    assert (slipped.good_percent, slipped.wrong_percent, slipped.swaps) == (0, 100, 0)
+    assert scored(lambda marked: marked.catheters[1].points).swaps == 1
+    silent = scored(lambda marked: marked.catheters[1].points, valid=False)
+    assert (silent.good_percent, silent.wrong_percent) == (0, 0)
+
+
+CVAT = {
+    "video": """<annotations><version>1.1</version><meta/><track id="7" label="Coronary sinus">
+        <points frame="2" outside="0" keyframe="1" points="10.5,20.5;30.5,40.5"/>
+        <points frame="3" outside="0" keyframe="0" points="1,1;2,2"/>
+        <points frame="4" outside="1" keyframe="1" points="1,1;2,2"/></track></annotations>""",
+    "images": """<annotations><image id="1" name="a.png"/>
+        <image id="2" name="b.png"><polyline label="cs" points="10.5,20.5;30.5,40.5"/></image></annotations>""",
+}
+
+
+@pytest.mark.parametrize("form", CVAT)
+def test_cvat_exports(tmp_path, form):
+    (tmp_path / "a.xml").write_text('<?xml version="1.0" encoding="utf-8"?>\n' + CVAT[form], "utf-8-sig")
+    (frame,) = read_annotations(tmp_path / "a.xml").frames
+    assert (frame.frame, frame.catheters[0].kind) == (2, Kind.CORONARY_SINUS)
+    assert frame.catheters[0].electrodes == [(10, 20), (30, 40)]
+
+
+def test_a_one_point_catheter_is_refused(tmp_path):
+    (tmp_path / "a.xml").write_text(CVAT["images"].replace(";30.5,40.5", ""))
+    with pytest.raises(InputError, match="length >= 2"):
+        read_annotations(tmp_path / "a.xml")
+
+
+@needs_shared
+def test_nothing_is_valid_in_real_angiograms(backend, bundle):
+    for path in SHARED.glob("data/no-catheter/*.mp4"):
+        messages = tracked(backend, bundle, open_source(str(path)).frames(), is_video=True)
+        assert {tracks.source for tracks in messages} == {"live"}
+        assert not any(catheter.valid for tracks in messages for catheter in tracks.catheters), path.name
+
+
+@needs_shared
+@pytest.mark.parametrize("start", ["clicks", "tip", "auto"])
+def test_the_real_clip_by_the_independent_scorer(start):
+    code = f"import json, score; print(json.dumps(score.score('real', start='{start}')['all']))"
+    path = {"PATH": str(Path(sys.executable).parent)}
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", code], cwd=SHARED / "exam", env=path, capture_output=True, check=True
+    )
+    figures = json.loads(done.stdout)
+    assert figures["good_%"] == 100
+    assert figures["median_mm"] <= 0.4

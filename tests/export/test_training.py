@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+from cathedge.inference.bundle import load_bundle
+from cathedge.inference.channels import Map
+from cathedge.inference.cpu import CpuBackend, reach_of
+from cathedge.inference.preprocess import normalise
+from cathedge_export.detector.examples import CROP_PX, lesson, simulated_example
+from cathedge_export.fluoro.anatomy import made_up_chest
+from cathedge_kernels._window import Window
+from support import assert_refused, cathedge, clip
+
+BACKGROUNDS = [made_up_chest(np.random.default_rng(0))]
+
+
+def draw(rng):
+    return simulated_example(rng, BACKGROUNDS)
+
+
+def test_targets_lie_on_the_electrodes_however_the_crop_is_turned():
+    rng, darker = np.random.default_rng(0), []
+    for _ in range(60):
+        one = lesson(rng, draw(rng))
+        maps, traits = np.nan_to_num(one.maps, nan=0.5), np.nan_to_num(one.traits)
+        found = Window(one.picture[0], maps, reach_of(maps), traits, (0, 0, CROP_PX - 1, CROP_PX - 1)).candidates
+        x, y = found["at"][found["electrode"] == 1].round().astype(int).T
+        darker += (one.picture[0, y, x] < 0).tolist()
+        assert (maps[Map.TIP] <= maps[Map.ELECTRODE]).all()
+    assert len(darker) > 200
+    assert np.mean(darker) > 0.85
+
+
+@pytest.mark.extras
+def test_training_learns_and_resumes_to_the_same_weights(tmp_path, capsys):
+    import torch
+
+    from cathedge_export.detector.training import Recipe, train
+
+    recipe, drawn = Recipe(rounds=3, examples=32, passes=4), []
+
+    def interrupted(rng):
+        drawn.append(None)
+        if len(drawn) == 70:
+            raise KeyboardInterrupt
+        return draw(rng)
+
+    whole = train(recipe, draw, tmp_path / "whole").state_dict()
+    losses = [
+        float(line.split("maps ")[1].split(",")[0]) for line in capsys.readouterr().out.splitlines() if "maps" in line
+    ]
+    assert losses[-1] < 0.85 * losses[0]
+    with pytest.raises(KeyboardInterrupt):
+        train(recipe, interrupted, tmp_path / "parts")
+    resumed = train(recipe, interrupted, tmp_path / "parts").state_dict()
+    assert len(drawn) == 70 + 32
+    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+
+
+@pytest.mark.extras
+def test_the_onnx_file_is_the_network(bundle, backend):
+    import torch
+
+    from cathedge_export.detector.exporting import from_onnx, to_onnx
+
+    picture, network = clip().frames[0].picture, from_onnx(bundle.detector)
+    with torch.no_grad():
+        logits, traits = network(torch.from_numpy(normalise(picture))[None, None])
+    window = CpuBackend(to_onnx(network)).detect(picture, (0, 0, 511, 511)).window
+    np.testing.assert_allclose(window.maps, logits[0].sigmoid(), atol=1e-4)
+    np.testing.assert_allclose(window.traits, traits[0], atol=2e-3)
+
+
+@pytest.mark.extras
+def test_train_from_nothing_makes_a_bundle_that_loads(tmp_path):
+    done = cathedge("train", "--out", tmp_path, "--rounds", 1, "--examples", 256, "--judge-clips", 4)
+    assert done.returncode == 0, done.stderr
+    assert "1 rounds" in load_bundle(tmp_path).manifest.training[0]
+    assert cathedge("track", "sim:plain,seconds=0.3", "--models", tmp_path).returncode == 0
+    assert_refused(cathedge("export", tmp_path / "manifest.json", "--out", tmp_path), "not a detector.checkpoint")
+
+
+@pytest.mark.extras
+def test_fine_tuning_splits_by_clip_and_reports_before_and_after(tmp_path, bundle):
+    for seed in (1, 2, 3):
+        cathedge("simulate", "plain", "--seed", seed, "--seconds", 0.6, "--out", tmp_path / "clips")
+    done = cathedge("train", "--clips", tmp_path / "clips", "--out", tmp_path / "site", "--rounds", 1, "--examples", 64)
+    assert done.returncode == 0, done.stderr
+    rates = [float(line.split("|")[2]) for line in done.stdout.splitlines() if "electrode, " in line]
+    assert len(rates) == 2
+    assert min(rates) > 0.9
+    tuned = load_bundle(tmp_path / "site")
+    assert tuned.detector != bundle.detector
+    assert "of 2 clips; 1 clips were held out" in tuned.manifest.training[-1]
