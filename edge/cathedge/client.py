@@ -105,7 +105,8 @@ class Subscriber:
 def send(command: Command, endpoint: str = CONTROL, timeout_s: float = 2.0) -> Reply:
     """Carries out a command within `timeout_s`, or raises CommandError. It is never started after that time."""
     deadline_us = now_us() + int(timeout_s * 1e6)
-    with zmq.Context.instance().socket(zmq.REQ) as socket:
+    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+    with context.socket(zmq.REQ) as socket:
         socket.linger = 0
         socket.connect(endpoint)
 

@@ -12,7 +12,7 @@ from cathedge_kernels._window cimport *
 
 cdef enum:
     BEAM = 24
-    KEPT = 14  # finished chains for each tip
+    KEPT = 40  # finished chains for each tip
     KEPT_OF_A_COUNT = 3  # of a common count
     MOST_HIDDEN = 2  # in a row
 
@@ -234,11 +234,23 @@ cdef int search(
     return finished
 
 
+cdef bint worth_judging(const Chain *done, int k) noexcept nogil:
+    """A chain that strays onto another catheter outscores the true one, so the best of each usual count stays too."""
+    cdef int better
+    if done[k].score > done[0].score - 4:
+        return k < 8
+    for better in range(k):
+        if done[better].count == done[k].count:
+            return False
+    return done[k].commonness > -4 and done[k].score > 0.3 * done[k].count and not done[k].trailing
+
+
 def chains(Window window, int tip, float tip_probability, const float[:, ::1] link, const float[::1] commonness):
     cdef const ce_window *w = &window.window
     if not (0 <= tip < w.peaks.count == link.shape[0] == link.shape[1] and commonness.shape[0] > CE_MAX_ELECTRODES):
         raise ValueError("the tip, the links and the candidates do not belong together")
     cdef Chain done[KEPT]
+    cdef int kept = 0
     cdef Chain *chain
     cdef ce_looks unknown
     cdef ce_match *m
@@ -253,12 +265,15 @@ def chains(Window window, int tip, float tip_probability, const float[:, ::1] li
     with nogil:
         found = search(w, tip, tip_probability, &link[0, 0], &commonness[0], done)
         for k in range(found):
-            chain, m = &done[k], <ce_match *>&raw[0] + k
-            m.used, sizes[k] = True, chain.count
+            chain, m = &done[k], <ce_match *>&raw[0] + kept
+            if not worth_judging(done, k):
+                continue
+            m.used, sizes[kept] = True, chain.count
             for i in range(CE_MAX_ELECTRODES):
                 m.taken[i], m.points[i] = chain.taken[i] if i < chain.count else -1, chain.points[i]
             ce_observe(w, chain.count, &unknown, m)
-            out[k, 0], out[k, 1], out[k, 2] = chain.score, chain.weakest_link, chain.spacing / chain.count
-            out[k, 3], out[k, 4], out[k, 5] = chain.worst_spacing, chain.worst_turn, chain.hidden
-            out[k, 6], out[k, 7], out[k, 8] = chain.trailing, chain.onward, chain.commonness
-    return counts[:found], matches[:found], features[:found]
+            out[kept, 0], out[kept, 1], out[kept, 2] = chain.score, chain.weakest_link, chain.spacing / chain.count
+            out[kept, 3], out[kept, 4], out[kept, 5] = chain.worst_spacing, chain.worst_turn, chain.hidden
+            out[kept, 6], out[kept, 7], out[kept, 8] = chain.trailing, chain.onward, chain.commonness
+            kept += 1
+    return counts[:kept], matches[:kept], features[:kept]

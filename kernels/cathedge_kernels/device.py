@@ -49,6 +49,7 @@ class Buffer:
         self.host: NDArray[Any] = self._bytes.view(dtype).reshape(shape)
         self.address = device.allocate(self._bytes.size)
         self.upload()
+        device.wait()  # the host's copy may be written as soon as this returns
 
     def upload(self, rows: int | None = None) -> None:
         self._device.upload(self.address, self._bytes[: self.host[:rows].nbytes])

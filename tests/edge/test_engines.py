@@ -15,6 +15,8 @@ from cathedge.inference.gpu.engines import EngineCache, TensorRt
 from cathedge.inference.gpu.runners import OnnxRunners
 from cathedge.inference.gpu.scorer_graph import scorer_graph
 from cathedge.pipeline import Job
+from cathedge_export.evaluation import gpu as gpu_checks
+from cathedge_export.evaluation import parity
 from cathedge_kernels import DeviceError
 from emulation import EmulatedDevice
 from support import cathedge, clicked, clip, tracked
@@ -139,3 +141,22 @@ def test_the_cache_rebuilds_what_is_foreign_or_cut_off(tmp_path, bundle):
     tensorrt.version += ".1"
     assert len({first.path, other_gpu.path, other_model.path, cache.get("e", model).path}) == 4
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.extras
+def test_the_gpu_checks_themselves_run(shim, bundle):
+    device = EmulatedDevice(shim)
+    lines = gpu_checks.kernel_lines(device, bundle, repeats=1)
+    lines += gpu_checks.backend_lines(device, OnnxRunners(device, "CPUExecutionProvider"), bundle, pictures=4)
+    assert [line for line in lines if line.passed is False] == []
+    assert sum(line.passed is True for line in lines) >= 6
+
+
+@pytest.mark.extras
+def test_the_pytorch_peer_does_the_same_sums(backend):
+    from cathedge_export.evaluation.torch_scorer import scorer
+
+    case = parity.problem(backend, "plain", 1, 320)
+    detection, hypotheses = backend.detect(case.picture, case.opening), parity.random_hypotheses(case.queries[:1], 300)
+    scores = scorer(detection.window, case.opening, case.queries[:1], hypotheses, "cpu")()
+    np.testing.assert_allclose(scores, detection.score(case.queries[:1], hypotheses), atol=1e-3)

@@ -24,7 +24,7 @@ def test_heartbeat_is_told_from_breathing(fps):
         left.append(
             np.linalg.norm(pairs[:, 0] - pairs[:, 1], axis=1).mean() / np.linalg.norm(pairs[:, 0], axis=1).mean()
         )
-    assert np.median(left) < 0.35
+    assert np.median(left) < 0.3
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -112,7 +112,7 @@ def test_segments_are_tracked_in_both_directions(missing):
     heights, truth = np.ones(20), shape + np.float32([14, 31])
     heights[missing] = 0
     match = best(window_of(truth, heights), query_for(shape))
-    assert np.abs(match["points"][:20] - truth).max() < 1.0
+    assert (np.abs(match["points"][:20] - truth).max(axis=1) < 0.1).all()
     assert np.array_equal(match["taken"][:20] >= 0, heights > 0)
 
 

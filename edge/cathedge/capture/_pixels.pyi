@@ -9,8 +9,8 @@ def sample(picture: Picture) -> Indices:
     """Along 64 strips: sums of 2 x 4 blocks, and one pixel of each block. (2, 64, blocks)."""
 
 def compare(now: Indices, before: Indices) -> Floats:
-    """(6, 16, 16), in grey levels for each tile: the mean change of blocks, and of pixels; the mean step between
-    neighbouring blocks; the largest change of a block; the mean level; the brightest pixel."""
+    """(6, 16, 16), in grey levels for each tile: the mean change of blocks, and of pixels; the grain of the
+    blocks; the largest change of a block; the mean level; the brightest pixel."""
 
 def nearest(earlier: Indices, sketch: Indices, limit: int) -> int:
     """The row with the least absolute difference from `sketch`, or -1 if none is under `limit`."""

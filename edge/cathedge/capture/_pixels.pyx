@@ -77,6 +77,7 @@ def compare(const short[:, :, ::1] now, const short[:, :, ::1] before):
     cdef const short *a
     cdef const short *b
     cdef float count = STRIPS * blocks
+    cdef float bends = STRIPS * max(blocks - 2, 1) * 1.732  # scaled to equal the change that fresh grain makes
     cdef Py_ssize_t plane = now.shape[1] * now.shape[2]
     with nogil:
         for row in range(TILES):
@@ -89,9 +90,10 @@ def compare(const short[:, :, ::1] now, const short[:, :, ::1] before):
                         change, peak, level = change + step, max(peak, step), level + a[k]
                         fine += abs(a[plane + k] - b[plane + k])
                         brightest = max(brightest, max(a[plane + k], b[plane + k]))
-                        grain += abs(a[k] - a[k - 1 if k or column else 1])
+                    for k in range(1, blocks - 1):
+                        grain += abs(2 * a[k] - a[k - 1] - a[k + 1])
                 out[0, row, column], out[1, row, column] = change / count / 8, fine / count
-                out[2, row, column], out[3, row, column] = grain / count / 8, peak / 8.0
+                out[2, row, column], out[3, row, column] = grain / bends / 8, peak / 8.0
                 out[4, row, column], out[5, row, column] = level / count / 8, brightest
     return measures
 

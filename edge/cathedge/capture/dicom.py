@@ -9,9 +9,12 @@ from typing import Any
 import cv2
 import pydicom
 from pydicom import Dataset
-from pydicom.pixels import iter_pixels
+from pydicom.encaps import generate_frames
+from pydicom.pixels.utils import iter_pixels
+from pydicom.uid import JPEGExtended12Bit
 from pydicom.valuerep import DT
 
+from cathedge.arrays import Floats
 from cathedge.capture.source import DEFAULT_FPS, Frame, check_size, to_grey
 from cathedge.errors import InputError
 
@@ -25,7 +28,7 @@ def dicom_frames(path: Path) -> Iterator[Frame]:
         check_size(path, header.Columns, header.Rows)
         count, times_s = int(header.get("NumberOfFrames") or 1), _times_s(header)
         index = -1
-        for index, pixels in enumerate(iter_pixels(path)):
+        for index, pixels in enumerate(_pixels(path, header)):
             if pixels.ndim == 3:
                 pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
             if header.PhotometricInterpretation == "MONOCHROME1":
@@ -39,6 +42,17 @@ def dicom_frames(path: Path) -> Iterator[Frame]:
         raise InputError(
             f"{path}: this DICOM file is cut off, damaged or not supported ({type(error).__name__})"
         ) from None
+
+
+def _pixels(path: Path, header: Dataset) -> Iterator[Floats]:
+    if header.file_meta.TransferSyntaxUID != JPEGExtended12Bit or header.BitsAllocated == 8:
+        yield from iter_pixels(path)
+        return
+    import av  # of the decoders that are not GPL, only FFmpeg's reads 12-bit JPEG
+
+    decoder, count = av.CodecContext.create("mjpeg", "r"), int(header.get("NumberOfFrames") or 1)
+    for packed in generate_frames(pydicom.dcmread(path).PixelData, number_of_frames=count):
+        yield decoder.decode(av.Packet(packed))[0].to_ndarray().astype("uint16") >> 4
 
 
 def _value(header: Dataset, index: int, group: str, name: str) -> Any:

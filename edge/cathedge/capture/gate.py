@@ -29,7 +29,7 @@ class Cues:
     fresh_grain: float = 0.6  # a change this large, against the picture's own grain, is a new exposure
     kept_grain: float = 0.12  # and one this small cannot be
     least_change: float = 0.06
-    white: float = 0.47  # averaging eight pixels leaves 0.35 of a cable's noise, and more of X-ray grain
+    white: float = 0.58  # averaging eight pixels leaves under half of a cable's noise, and more of X-ray grain
     of_usual: float = 0.5  # a codec polishing a repeated picture changes it far less than new pictures do
     moved_grey: float = 7.0
     moved_tiles: int = 4  # a clock or a cursor touches fewer
@@ -65,25 +65,25 @@ class Gate:
 
     def _is_new(self, measures: Floats) -> bool:
         _, _, grains, peaks, levels, brightest = measures
-        lit = (levels > 24) & (levels < 235) & (grains > 0.05)
+        lit = (levels > 24) & (levels < 235) & (grains > 0.02)
         if np.count_nonzero(lit) < 8:  # no X-ray, but it may have just gone
             return bool(np.count_nonzero(measures[0] > CUES.moved_grey) > 12)
         ordered = np.sort(measures[:3, lit], axis=1)
-        change, fine, grain = ordered[:, ordered.shape[1] // 2].tolist()
+        change, fine, grain = map(float, ordered[:, ordered.shape[1] // 2])
         # Text and traces are bright on dark; catheters are not.
         moved = (lit & (peaks > CUES.moved_grey + 5 * change) & (brightest < levels + 70)).sum(axis=1)
-        if change < CUES.kept_grain * grain and grain > 0.7:  # the same exposure: ignore a band that may be an ECG
-            moved = moved.sum() - (moved[1:] + moved[:-1]).max()
-        if moved.sum() >= CUES.moved_tiles or (
-            change > CUES.fresh_grain * grain and not self._far_below_usual(change, 0.5)
-        ):
+        if change < CUES.kept_grain * grain:  # the same exposure, unless a codec kept its grain
+            moved = moved.sum() - (moved[1:] + moved[:-1]).max()  # a band of change may be an ECG
+        of_usual = change / (median(self._usual) + 1e-3) if self._usual else None
+        fresh = change > CUES.fresh_grain * grain and (of_usual is None or of_usual > CUES.of_usual / 2)
+        if moved.sum() >= CUES.moved_tiles or fresh:
             self._usual.append(change)
             return True
-        faint = change < max(CUES.least_change, CUES.kept_grain * grain)
-        return not (faint or change < CUES.white * fine or self._far_below_usual(change, 1.0))
-
-    def _far_below_usual(self, change: float, strictness: float) -> bool:
-        return bool(self._usual) and change < strictness * CUES.of_usual * median(self._usual)
+        if change < max(CUES.least_change, CUES.kept_grain * grain):
+            return False
+        if of_usual is not None and not CUES.of_usual < of_usual < 1.5 * CUES.of_usual:
+            return of_usual > CUES.of_usual
+        return bool(change > CUES.white * fine)
 
     def _recurs(self, blocks: Indices) -> bool:
         sketch = blocks[np.arange(_SKETCH) * (len(blocks) - 1) // _SKETCH]

@@ -58,7 +58,11 @@ def _video_frames(path: Path) -> Iterator[Frame]:
 
 def _image_frames(path: Path) -> Iterator[Frame]:
     """One frame, or each page of a TIFF."""
-    data, index = np.fromfile(path, np.uint8), 0
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    packed, index = path.read_bytes(), 0
+    data = np.frombuffer(packed, np.uint8)
+    if packed.startswith(b"\x89PNG") and b"IEND" not in packed[-65536:]:  # libpng would print its own message
+        raise InputError(f"{path}: this image is cut off")
     while True:
         try:
             done, pages = cv2.imdecodemulti(data, cv2.IMREAD_ANYDEPTH, None, (index, index + 1))

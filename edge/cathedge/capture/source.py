@@ -44,7 +44,7 @@ def check_size(name: object, width: int, height: int) -> None:
 
 
 def to_grey(pixels: Floats) -> Picture:
-    """Deeper pixels are scaled to their own brightest, as few files use all their bits. Gain does not affect tracking."""
+    """Deeper pixels are scaled to their own brightest, as few files use all their bits."""
     if pixels.dtype == np.uint8:
         return pixels
     pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)

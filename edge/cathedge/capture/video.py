@@ -11,14 +11,13 @@ from cathedge.errors import InputError
 
 # A playlist or a script could name other files or hosts.
 _OPTIONS = {"protocol_whitelist": "none", "max_pixels": str(LARGEST_SIDE_PX**2)}
-_SHORT_S = 0.3
 
 
 def video_frames(path: Path) -> Iterator[Frame]:
     try:
         with path.open("rb") as file, av.open(file, "r", options=_OPTIONS) as container:
             if not container.streams.video or container.format.name == "tty":
-                raise InputError(f"{path}: not a video, an image or a DICOM file")
+                raise InputError(f"{path}: cut off, or not a video, an image or a DICOM file")
             yield from _decode(path, container)
     except (av.FFmpegError, OSError) as error:
         raise InputError(
@@ -50,11 +49,9 @@ def _decode(path: Path, container: av.container.InputContainer) -> Iterator[Fram
             yield Frame(grey.reformat(frame, format="gray").to_ndarray(), index, time_s)
             index += 1
     # A file that ends cleanly between two frames shows its loss only against its own header.
-    alone = len(container.streams) == 1
-    promised_s = (container.duration or 0) / av.time_base - (start_s or 0) if alone else 0
-    if (
-        not index
-        or (packets < stream.frames and end_s < (stream.frames - 1.5) * step_s)
-        or end_s < promised_s - _SHORT_S - step_s
-    ):
+    states_duration = "matroska" in container.format.name and len(container.streams) == 1
+    promised_s = (container.duration or 0) / av.time_base - (start_s or 0) if states_duration else 0
+    if packets < stream.frames:
+        promised_s = stream.frames * step_s
+    if not index or end_s < promised_s - 0.9 * step_s:
         raise InputError(f"{path}: cut off after {index} frames")

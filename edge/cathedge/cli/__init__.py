@@ -27,7 +27,6 @@ def main() -> None:
     # These libraries read their settings once, when they load.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the detector's cores
     os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(8192**2))
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     try:
         app(prog_name="cathedge")
     except InputError as error:

@@ -29,7 +29,8 @@ class Beliefs:
         """Adds one picture, and returns the reading that is now believed most."""
         probabilities = probabilities | {NONE: 1 - sum(probabilities.values())}
         scores = {
-            answer: _KEPT * self._scores.get(answer, self._unheard) + math.log(max(probabilities.get(answer, 0), _LEAST))
+            answer: _KEPT * self._scores.get(answer, self._unheard)
+            + math.log(max(probabilities.get(answer, 0), _LEAST))
             for answer in self._scores.keys() | probabilities.keys()
         }
         self._unheard, self.votes = _KEPT * self._unheard + math.log(_LEAST), self.votes + 1

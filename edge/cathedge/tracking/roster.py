@@ -120,7 +120,7 @@ class Roster:
     ) -> list[Reading]:
         """As `adopt`, for readings at marked tips only. Returns the other unclaimed readings."""
         if readings and claimed:
-            taken = _overlap(claimed, [reading.taken for reading in readings]).any(axis=0)
+            taken = _overlap(claimed, [reading.taken for reading in readings]).max(axis=0)
             readings = [reading for reading, on in zip(readings, taken, strict=True) if not on]
         for name, tip in self.open_tips(time_s).items():
             reach = _TIP_REACH_PX * (2 if time_s > tip.time_s else 1)
@@ -147,11 +147,11 @@ class Roster:
             self.tracks.append(track)
         return [reading for reading, on in zip(readings, own, strict=True) if not on and reading is not best]
 
-    def merge_returned(self) -> None:
+    def merge_returned(self, looked_for: list[Track]) -> None:
         """Where a catheter's own track has taken it back, the track that was found on it meanwhile goes."""
-        if len(self.tracks) > 1:
-            pairs = zip(*overlapping(np.array([track.taken for track in self.tracks])).nonzero(), strict=True)
-            both = [(self.tracks[i], self.tracks[j]) for i, j in pairs]
+        if len(looked_for) > 1:
+            pairs = zip(*overlapping(np.array([track.taken for track in looked_for])).nonzero(), strict=True)
+            both = [(looked_for[i], looked_for[j]) for i, j in pairs]
             self.remove([track for track, elder in both if elder.following and track.yields_to(elder)])
 
     def tidy(self, looked_for: list[Track]) -> None:
@@ -164,7 +164,9 @@ class Roster:
                 self.tips[track.name] = MarkedTip(track.model.shape[0], track.model.time_s)
         self.remove([track for track in self.tracks if _came_to_nothing(track)])
         for track in followed:
-            wanted = self.lists_found and not track.dropped and (track.settled or track.beliefs.probability() >= _LIST_FROM)
+            wanted = (
+                self.lists_found and not track.dropped and (track.settled or track.beliefs.probability() >= _LIST_FROM)
+            )
             if wanted and not track.name and track in self.tracks and self._make_room(MAX_CATHETERS - 1, track.settled):
                 track.name = self._new_name(_PREFIXES[track.kind])
         self._make_room(MAX_CATHETERS, True)

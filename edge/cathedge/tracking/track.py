@@ -11,7 +11,7 @@ from cathedge.tracking.beliefs import Beliefs
 from cathedge.tracking.model import LIKELIHOOD, CatheterModel
 from cathedge_kernels.records import LOOKS, Records
 
-VALID_CONFIDENCE = 0.9
+VALID_CONFIDENCE = 0.85
 LOST_AFTER_S = 0.6
 _LASSO, _ABLATION, _PRESENCE = (LOOKS.index(name) for name in ("lasso", "ablation", "presence"))
 
@@ -63,6 +63,11 @@ class Track:
         return np.asarray((self.verdict.match if self.verdict else self.model.first_match)["taken"])
 
     @property
+    def in_sight(self) -> bool:
+        """Whether its last verdict is likely enough to be shown, if only as uncertain."""
+        return self.verdict is not None and self.verdict.confidence > 0.25
+
+    @property
     def kind(self) -> Kind:
         if self.model.usual[_LASSO] > 0.5 and self.model.count >= 6:
             return Kind.LASSO
@@ -97,11 +102,11 @@ class Track:
             return unplaced(self.name, TrackState.SEARCHING)
         if self.following and self.settled and not self.disputed:
             state = TrackState.TRACKING
-        elif time_s - self.model.time_s > LOST_AFTER_S and not (verdict and verdict.confidence > 0.3):
+        elif time_s - self.model.time_s > LOST_AFTER_S and not self.in_sight:
             state = TrackState.LOST
         else:
             state = TrackState.UNCERTAIN
-        if verdict is None or verdict.confidence < 0.3:
+        if verdict is None or not self.in_sight:
             return Report(self.name, self.kind, state, 0.0, 0.0, self.model.shape, np.zeros(count, bool))
         confidence = verdict.confidence
         if self.disputed or not self.settled:

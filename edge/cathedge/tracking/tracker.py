@@ -111,7 +111,8 @@ class Tracker:
                 return False
         for track, verdict in zip(tracks, verdicts, strict=True):
             track.observe(verdict, exposure.time_s)
-        if unsettled := [track for track in tracks if not track.settled]:
+        self._roster.merge_returned(tracks)
+        if unsettled := [track for track in tracks if not track.settled and track in self._roster.tracks]:
             readings = self._read(sighting, exposure)
             self._roster.review(sighting, readings, [track for track in unsettled if track.following], exposure.time_s)
             self._roster.tidy(tracks)
@@ -141,9 +142,9 @@ class Tracker:
         if any(track.origin is Origin.TIP and track.following for track in tracks):
             chains = self._chains(sighting, exposure)  # now that it is known where the marked tips have gone
         readings = readings_of(chains, self._reading_judge)
-        roster.merge_returned()
+        roster.merge_returned(roster.tracks)
         roster.review(sighting, readings, [t for t in tracks if t.following and t in roster.tracks], time_s)
-        claimed = [track.taken for track in roster.tracks if track.following]
+        claimed = [track.taken for track in roster.tracks if track.in_sight]
         roster.adopt(sighting, readings, claimed, time_s)
         roster.tidy(roster.tracks)
 

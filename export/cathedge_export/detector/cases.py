@@ -38,6 +38,7 @@ _HARD = (
     "zoom",
     "turn",
 )
+_HARD_TO_READ = (*["lasso"] * 7, "crossing", "crossing", "foreshortened", "foreshortened", "cluttered", "plain")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,14 +70,14 @@ def _case(features: Floats, distances: list[list[Floats]]) -> Iterator[Case]:
         yield Case(features[keep], clear[keep])
 
 
-def moments(rng: Generator, backend: Backend, backgrounds: list[Floats], side: int = 416) -> Iterator[Moment]:
-    """A short clip, seen at a working scale that is a little off."""
+def moments(rng: Generator, backend: Backend, backgrounds: list[Floats], still: bool = False) -> Iterator[Moment]:
+    """A short clip, seen at a working scale that is a little off. A `still` is small, so that catheters crowd."""
     fps = pick(rng, [1.0, 3.0, 3.0, 7.5, 7.5, 7.5, 7.5, 15.0, 15.0, 30.0])
     seed = _SEEDS_FROM + int(rng.integers(2**31))
     setup = Setup(
-        scenario=pick(rng, [*SCENARIOS, *_HARD]),
+        scenario=pick(rng, [*SCENARIOS, *(_HARD_TO_READ if still else _HARD)]),
         seed=seed,
-        side=side,
+        side=320 if still else 416,
         mm_per_px=rng.uniform(0.3, 0.37),
         fps=fps,
         pictures=_PICTURES,
@@ -151,11 +152,20 @@ def _pupils(rng: Generator, first: Moment) -> list[_Pupil]:
     return pupils
 
 
+def _on_another(moment: Moment, name: str, answers: Points) -> Mask:
+    on_any = np.zeros(len(answers), bool)
+    for other, truth in moment.truths().items():
+        near = (np.linalg.norm(answers[:, :, None] - truth, axis=3) * moment.shot.mm_per_px < 1).any(axis=2)
+        on_any |= (other != name) & (near.mean(axis=1) > 0.7)
+    return on_any
+
+
 def clip_cases(rng: Generator, clip: Iterator[Moment], link_judge: Judge) -> tuple[list[Case], list[Case]]:
     """Cases for the reading judge and for the match judge."""
     readings: list[Case] = []
     matches: list[Case] = []
     pupils: list[_Pupil] = []
+    guarded = rng.random() < 0.75  # the tracker has usually found the other catheters, and they hold their own
     for index, moment in enumerate(clip):
         sighting, exposure, truths = moment.sighting, moment.exposure, moment.truths()
         pupils = pupils if index else _pupils(rng, moment)
@@ -171,7 +181,8 @@ def clip_cases(rng: Generator, clip: Iterator[Moment], link_judge: Judge) -> tup
             answers = sighting.to_picture(own.points)
             truth = truths.get(pupil.name, np.full((model.count, 2), np.nan))[: model.count]
             distances = distances_mm(answers, truth, moment.shot.mm_per_px)
-            matches += _case(own.features, [[row] for row in distances])
+            free = ~(guarded & _on_another(moment, pupil.name, answers))
+            matches += _case(own.features[free], [[row] for row in distances[free]]) if free.any() else []
             right = is_right(distances)
             if right.any() and rng.random() < pupil.attention:
                 best = int(

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from cathedge.arrays import Floats, Picture, Points
-from cathedge.protocol.kinds import Kind
 from cathedge.inference.channels import MAP_STRIDE, OFFSET_RANGE_CELLS, TRAIT_STRIDE, TYPICAL_WIDTH_PX, Map, Trait
 from cathedge.inference.preprocess import WORKING_MM_PER_PX, normalise, resample
+from cathedge.protocol.kinds import Kind
 from cathedge_export.fluoro import catheters, clutter, curves, imaging
 from cathedge_export.fluoro.anatomy import any_anatomy
 from cathedge_export.fluoro.curves import log_uniform, pick
@@ -55,7 +55,7 @@ def _crowded_scene(rng: Generator, view: View, backgrounds: list[Floats]) -> Sce
     body = any_physiology(rng)
 
     def somewhere() -> Points:
-        return np.r_[rng.uniform(-reach_mm, reach_mm, 2), 0]
+        return np.append(rng.uniform(-reach_mm, reach_mm, 2), 0)
 
     def some(builders: tuple[clutter.Builder, ...]) -> list[Part]:
         return [part for _ in range(rng.poisson(0.9)) for part in pick(rng, builders)(rng, somewhere())]

@@ -1,27 +1,37 @@
 """Training the judges. They are fitted after the detector, to the mistakes that it really makes."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from rich.progress import track
 from torch import nn
 
 from cathedge.arrays import Floats
-from cathedge.inference.backend import Backend
+from cathedge.errors import InputError
 from cathedge.inference.bundle import Judges
+from cathedge.inference.cpu import CpuBackend
 from cathedge.inference.judge import Judge, JudgeWeights, Layer
 from cathedge.tracking.finding import READING_FEATURES
 from cathedge.tracking.matching import MATCH_FEATURES
 from cathedge_export.detector.cases import Case, Moment, clip_cases, link_cases, moments, still_cases
 from cathedge_kernels.records import LINK
 
+T = TypeVar("T")
 _BATCH = 256
 
 
-def fit(cases: list[Case], names: tuple[str, ...], seed: int, steps: int = 3000, width: int = 48) -> JudgeWeights:
+def fit(cases: list[Case], names: tuple[str, ...], seed: int, width: int = 48) -> JudgeWeights:
     """Maximises the probability of the right answers among each case's answers and "none of them"."""
+    if len(cases) < 2:
+        raise InputError("the detector finds too little to fit the judges to; train it for more rounds")
     torch.manual_seed(seed)
+    steps = min(max(len(cases) // 5, 200), 6000)
     rows = torch.from_numpy(np.concatenate([case.features for case in cases]))
     right = torch.from_numpy(np.concatenate([case.right for case in cases]))
     sizes = torch.tensor([len(case.right) for case in cases])
@@ -37,33 +47,38 @@ def fit(cases: list[Case], names: tuple[str, ...], seed: int, steps: int = 3000,
         case = torch.repeat_interleave(sizes[batch])
         index = torch.arange(len(case)) + (starts[batch] - sizes[batch].cumsum(0) + sizes[batch])[case]
         # Noise on the measurements keeps a judge from trusting the simulator's fine print.
-        odds = network(rows[index] + 0.15 * torch.randn(len(index), len(names)))[:, 0].clamp(-25, 25).exp()
+        odds = network(rows[index] + 0.2 * torch.randn(len(index), len(names)))[:, 0].clamp(-25, 25).exp()
         total, good = (torch.zeros(_BATCH).index_add(0, case, terms) for terms in (odds, odds * right[index]))
         optimiser.zero_grad()
         torch.autograd.backward((total.log1p() - torch.where(good > 0, good, 1).log()).mean())
         optimiser.step()
         schedule.step()
     with torch.no_grad():
-        layers[0].weight /= spread
-        layers[0].bias -= layers[0].weight @ mean
+        layers[0].weight.div_(spread)
+        layers[0].bias.sub_(layers[0].weight @ mean)
     stored = [
         Layer(*(p.detach().double().round(decimals=5).tolist() for p in (one.weight.T, one.bias))) for one in layers
     ]
     return JudgeWeights(list(names), stored)
 
 
-def train_judges(backend: Backend, backgrounds: list[Floats], clips: int, seed: int) -> Judges:
-    rng = np.random.default_rng([seed, 1])
+def train_judges(detector: bytes, backgrounds: list[Floats], clips: int, seed: int) -> Judges:
+    backend = CpuBackend(detector, threads=1)
 
-    def stills(count: int, about: str) -> Iterator[Moment]:
-        """Small, so that catheters crowd each other."""
-        return (next(moments(rng, backend, backgrounds, side=320)) for _ in track(range(count), about))
+    def gathered(about: str, count: int, work: Callable[[Generator], T]) -> list[T]:
+        """Each piece of work has its own seed, so the number of cores does not matter."""
+        generators = [np.random.default_rng([seed, index, *about.encode()]) for index in range(count)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(track(pool.map(work, generators), about, count))
 
-    link = fit([case for moment in stills(clips, "links") for case in link_cases(moment)], LINK, seed, width=32)
-    link_judge, matches = Judge(link, LINK), list[Case]()
-    readings = [case for moment in stills(5 * clips, "readings") for case in still_cases(rng, moment, link_judge)]
-    for _ in track(range(clips), "matches"):
-        more_readings, more_matches = clip_cases(rng, moments(rng, backend, backgrounds), link_judge)
-        readings += more_readings
-        matches += more_matches
-    return Judges(link, fit(readings, READING_FEATURES, seed), fit(matches, MATCH_FEATURES, seed))
+    def still(rng: Generator) -> Moment:
+        return next(moments(rng, backend, backgrounds, still=True))
+
+    links = gathered("links", clips // 2 + 2, lambda rng: list(link_cases(still(rng))))
+    link = fit(list(chain(*links)), LINK, seed, width=32)
+    judge = Judge(link, LINK)
+    stills = gathered("readings", 6 * clips, lambda rng: list(still_cases(rng, still(rng), judge)))
+    filmed = gathered("matches", clips, lambda rng: clip_cases(rng, moments(rng, backend, backgrounds), judge))
+    readings, matches = zip(*filmed, strict=True)
+    reading = fit(list(chain(*stills, *readings)), READING_FEATURES, seed)
+    return Judges(link, reading, fit(list(chain(*matches)), MATCH_FEATURES, seed))

@@ -1,5 +1,6 @@
 """Fine-tuning the detector on a site's annotated clips."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,7 +80,8 @@ def fine_tune(
     tuned = exporting.to_onnx(train(recipe, draw, out / "site.checkpoint", exporting.from_onnx(start.detector)))
     note = f"Fine-tuned on {len(stills)} annotated pictures of {len(learned)} clips; {len(checks)} clips were held out."
     exporting.write_bundle(out, tuned, start.judges, (*start.manifest.training, note))
-    detection, tracking = {}, {}
+    detection: dict[str, Mapping[str, float]] = {}
+    tracking: dict[str, Mapping[str, float]] = {}
     for when, detector in (("before", start.detector), ("after", tuned)):
         backend = CpuBackend(detector)
         chosen = {"clicks": methods.cathedge(backend, start.judges, methods.Start.CLICKS)}

@@ -9,7 +9,6 @@ import torch
 
 from cathedge.arrays import Floats
 from cathedge.errors import InputError
-from cathedge.inference.cpu import CpuBackend
 from cathedge_export.detector.examples import simulated_example
 from cathedge_export.detector.exporting import to_onnx, write_bundle
 from cathedge_export.detector.judges import train_judges
@@ -39,8 +38,9 @@ def export(checkpoint: Path, out: Path, radiographs: list[Floats], judge_clips: 
         network.load_state_dict(saved["network"])
     except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError):
         raise InputError(f"{checkpoint}: missing, or not a detector.checkpoint from cathedge train") from None
+    cv2.setNumThreads(1)
     detector = to_onnx(network)
-    judges = train_judges(CpuBackend(detector), with_made_up_chests(radiographs, seed), judge_clips, seed)
+    judges = train_judges(detector, with_made_up_chests(radiographs, seed), judge_clips, seed)
     training = (
         f"Detector: {saved['rounds']} rounds of simulated examples. No real catheter was trained on.",
         f"Judges: {judge_clips} simulated clips, seed {seed}.",

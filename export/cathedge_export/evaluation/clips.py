@@ -78,7 +78,7 @@ def simulated_clip(setup: Setup, backgrounds: list[Floats] | None = None) -> Cli
 
 
 def simulated_clips(count: int, seed: int, backgrounds: list[Floats] | None = None, only: str = "*") -> Iterator[Clip]:
-    """Each scenario in turn. A scene whose first catheter starts partly out of view cannot be clicked, and is passed over."""
+    """Each scenario in turn. A scene is passed over if its first catheter starts partly out of view."""
     names = [name for name in SCENARIOS if Path(name).match(only)]
     if not names:
         raise InputError(f"no scenario matches {only!r}; there are: {', '.join(SCENARIOS)}")

@@ -40,7 +40,7 @@ def _covers(claim: Claim, truth: Points, mm_per_px: float) -> bool:
     if not len(claim.electrodes):
         return False
     near = np.linalg.norm(truth[:, None] - claim.electrodes, axis=2).min(axis=1) * mm_per_px < 1
-    return 2 * int(near.sum()) >= max(np.count_nonzero(~np.isnan(truth[:, 0])), 1)
+    return 2 * int(near.sum()) >= max(int((~np.isnan(truth[:, 0])).sum()), 1)
 
 
 def rows_of(clip: Clip, answers: list[Answer]) -> list[Row]:

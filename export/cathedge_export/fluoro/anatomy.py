@@ -35,7 +35,7 @@ def made_up_chest(rng: Generator) -> Floats:
     def step(distance: Floats, softness: float) -> Floats:
         return np.asarray(0.5 + 0.5 * np.tanh(distance / softness))
 
-    y, x = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j].astype(np.float32)  # type: ignore[misc]
+    y, x = np.indices((_SIDE, _SIDE), np.float32) * (2 / (_SIDE - 1)) - 1
     x, y = x + 0.03 * grain(5) + 0.003 * grain(30), y + 0.03 * grain(5) + 0.003 * grain(30)
     off_spine = np.abs(x - rng.uniform(-0.3, 0.3))
     disc = np.cos(y * rng.uniform(24, 32))

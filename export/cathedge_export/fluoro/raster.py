@@ -18,7 +18,7 @@ class View:
 
     def turn(self, vectors: Points) -> Points:
         cos, sin = np.cos(self.turn_rad), np.sin(self.turn_rad)
-        return vectors @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
+        return np.asarray(vectors @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]]))
 
     def project(self, points_mm: Points) -> Points:
         """(n, 3) in the patient to (n, 2) in pixels."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-
 from typing import Annotated
 
 import numpy as np
@@ -50,6 +49,9 @@ def _sinus(count: int | None = None, tilt_rad: tuple[float, float] = (-0.7, 0.7)
     return shape
 
 
+_ANY_SINUS = _sinus()
+
+
 def _ablation(rng: Generator) -> Shape:
     make = catheters.ablation(rng)
     return make, catheters.resting_shape(rng, make, rng.uniform(-0.8, 0.8))
@@ -72,7 +74,7 @@ def _stray(rng: Generator, event_s: float) -> Script:
 @dataclass(frozen=True, slots=True)
 class Scenario:
     about: str
-    target: Callable[[Generator], Shape] | None = _sinus()
+    target: Callable[[Generator], Shape] | None = _ANY_SINUS
     script: Callable[[Generator, float], Script] = _no_events
     others: int = 1
     crossing: bool = False
@@ -156,7 +158,7 @@ def _place_catheters(
     if scenario.target is None:
         return ()
     shapes = [scenario.target(rng)]
-    shapes += [pick(rng, [_ablation, _ablation, _sinus(), catheters.lasso])(rng) for _ in range(scenario.others)]
+    shapes += [pick(rng, [_ablation, _ablation, _ANY_SINUS, catheters.lasso])(rng) for _ in range(scenario.others)]
     if scenario.twin and rng.random() < 0.5:
         shapes[-1] = shapes[0][0], catheters.resting_shape(rng, shapes[0][0], rng.uniform(-0.7, 0.7))
     placed: list[Catheter] = []

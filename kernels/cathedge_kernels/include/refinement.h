@@ -84,10 +84,29 @@ CE_FN ce_vec ce_expected(const ce_window *w, int count, const ce_vec *points, co
     return ce_add(points[i], ce_sub(move, ce_turn(arm, slope)));
 }
 
+/* The model, turned and scaled as a whole onto the taken candidates. It is a better start than the
+ * hypothesis that found them, which carries the coarseness of its grid into every unseen electrode. */
+CE_FN void ce_carry_model(const ce_window *w, const ce_query *q, ce_match *m) {
+    ce_vec from = ce_xy(0.0f, 0.0f), to = from, product = ce_xy(20.0f, 0.0f);
+    float seen = 0.0f, spread = 20.0f; /* both start with a little weight on no change */
+    for (int i = 0; i < q->count; i++)
+        if (m->taken[i] >= 0) from = ce_add(from, q->shape[i]), to = ce_add(to, w->peaks->items[m->taken[i]].at), seen += 1.0f;
+    if (seen < 2.0f) return;
+    from = ce_times(from, 1.0f / seen), to = ce_times(to, 1.0f / seen);
+    for (int i = 0; i < q->count; i++) {
+        if (m->taken[i] < 0) continue;
+        ce_vec arm = ce_sub(q->shape[i], from);
+        product = ce_add(product, ce_between(arm, ce_sub(w->peaks->items[m->taken[i]].at, to)));
+        spread += ce_square(arm);
+    }
+    for (int i = 0; i < q->count; i++) m->points[i] = ce_add(to, ce_turn(ce_sub(q->shape[i], from), ce_times(product, 1.0f / spread)));
+}
+
 /* Moves `m->points` onto the candidates in `m->taken`. A faint candidate counts for less than its neighbours' word. */
 CE_FN void ce_deform(const ce_window *w, const ce_query *q, ce_match *m) {
     ce_vec before[CE_MAX_ELECTRODES];
     float arc[CE_MAX_ELECTRODES], squares = 0.0f, worst = 0.0f, seen = 1e-6f;
+    if (q->snap) ce_carry_model(w, q, m);
     for (int i = 0; i < q->count; i++) {
         before[i] = m->points[i];
         arc[i] = i ? arc[i - 1] + 1.0f + ce_distance(before[i], before[i - 1]) : 0.0f;
@@ -98,6 +117,7 @@ CE_FN void ce_deform(const ce_window *w, const ce_query *q, ce_match *m) {
         const ce_candidate *c = w->peaks->items + m->taken[i];
         ce_vec residual = ce_sub(c->at, expected);
         float doubt = (1.06f - c->electrode) / (q->slack * q->slack) * (i == 0 || i == q->count - 1 ? 0.6f : 1.8f);
+        doubt /= 1.0f + c->electrode * c->electrode * ce_square(residual) / 4.0f; /* a clear one far off is a real change */
         m->points[i] = ce_add(expected, ce_times(residual, q->snap / (1.0f + doubt)));
         squares += ce_square(residual), worst = ce_max(worst, ce_square(residual)), seen += 1.0f;
     }

@@ -1,4 +1,4 @@
-"""The GPU back end. A picture is uploaded once, its maps stay on the device, and nothing is allocated there afterwards."""
+"""The GPU back end. A picture is uploaded once, its maps stay on the device, and no picture allocates there."""
 
 import time
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from cathedge.inference.gpu import known
 from cathedge.inference.gpu.detector_graph import detector_graph, detector_outputs
 from cathedge.inference.gpu.runners import Binding, Runners
 from cathedge.inference.gpu.scorer_graph import HYPOTHESES, QUERY_WORDS, scorer_graph
+from cathedge_kernels import DeviceError
 from cathedge_kernels._window import Window
 from cathedge_kernels.batch import Kernels
-from cathedge_kernels import DeviceError
 from cathedge_kernels.device import Buffer, Device
 from cathedge_kernels.records import MAX_ELECTRODES, SCORE, Records
 

@@ -18,7 +18,7 @@ def graphs(detector: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def build_engines(detector: bytes, folder: Path) -> Iterator[str]:
-    """Yields a line for each engine. With a GPU, these are the ones that the service will load, and they are checked."""
+    """Yields a line for each engine. With a GPU, they are the ones that the service will load, and are checked."""
     if lack := gpu_lack():
         cache = EngineCache(folder, TensorRt(with_gpu=False), NO_GPU)
         for name, model in graphs(detector):

@@ -4,6 +4,7 @@ This is the scorer's TensorRT engine. It shares no code with `scoring.h`, so it 
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cathedge.inference.channels import MAP_STRIDE, Map
 from cathedge.inference.gpu.graph import Graph, Value
@@ -44,7 +45,7 @@ def scorer_graph(side: int, hypotheses: int = HYPOTHESES) -> bytes:
     return graph.serialise()
 
 
-def _below(numbers: np.typing.ArrayLike, limit: Value) -> Value:
+def _below(numbers: ArrayLike, limit: Value) -> Value:
     return limit.op("Greater", numbers).cast(np.float32)
 
 
@@ -65,10 +66,11 @@ def _detection(maps: Value, points: Value, limits: Value, present: Value, follow
     seen = (electrode + (tip - electrode) * (0.5 * first)) * _within(points, 0.0, side - 1.0)
     in_view = _within(points, limits.part(2, 1, 3), limits.part(2, 3, 5))
     inner = followed * (1 - first)
-    weights = (
+    weights: Value = (
         last * _PROXIMAL + first * _TIP + inner * (1 - _TIP - _PROXIMAL) / inner.sum(1).op("Max", np.ones((1, 1, 1)))
     )
-    return ((seen * in_view + (1 - in_view) * _OUT_OF_VIEW) * weights).sum(1) / weights.sum(1)
+    probability: Value = seen * in_view + (1 - in_view) * _OUT_OF_VIEW
+    return (probability * weights).sum(1) / weights.sum(1)
 
 
 def _unit(vectors: Value) -> Value:
@@ -79,7 +81,7 @@ def _correlation(picture: Value, points: Value, template: Value, present: Value,
     def of_next(values: Value) -> Value:
         return values.part(1, 1, MAX_ELECTRODES).op("Concat", values.part(1, 0, 1), axis=1)
 
-    def by_row(values: Value, weights: np.typing.ArrayLike) -> Value:
+    def by_row(values: Value, weights: ArrayLike) -> Value:
         """(n, electrodes, 2) to (n, electrodes, rows, across, 2), each row with its weight."""
         return values.reshape(0, 0, 1, 1, 2) * np.reshape(weights, (1, 1, ROWS_PER_GAP, -1, 1))
 

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+COMPILED := CMakeLists.txt pyproject.toml $(shell find edge kernels -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: demo test test-extras test-gpu lint
+
+demo: $(VENV)/installed
+	$(BIN)/cathedge demo
+
+test: $(VENV)/installed-test
+	$(BIN)/pytest -m "not extras"
+
+# Needs g++, nvcc from CUDA 13, and the Debian packages that .ci/run lists.
+test-extras: $(VENV)/installed-extras
+	$(BIN)/pytest -m extras
+
+# Uses the GPU libraries that are in $(VENV); docs/gpu.md says how to install them.
+test-gpu: $(VENV)/installed-test
+	$(BIN)/python -m cathedge_export.evaluation.gpu
+
+lint: $(VENV)/installed-extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/installed: $(COMPILED)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-test: $(COMPILED)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $(VENV)/installed $@
+
+# TensorRT-RTX 1.4 is the release closest to TensorRT 10.3 in what it refuses.
+$(VENV)/installed-extras: $(VENV)/installed-test
+	$(BIN)/pip install --quiet torch==2.13.0 tensorrt-rtx==1.4.0.76 import-linter mypy ruff
+	touch $@
