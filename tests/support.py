@@ -38,7 +38,7 @@ def assert_refused(done, *words):
 
 
 @functools.cache
-def clip(scenario="plain", seed=3, **setup):
+def clip(scenario="plain", seed=6, **setup):
     return simulated_clip(Setup(scenario=scenario, seed=seed, **({"pictures": 16, "fps": 7.5} | setup)))
 
 

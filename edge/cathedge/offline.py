@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from msgspec import structs
 
@@ -16,8 +17,10 @@ from cathedge.protocol.messages import Tracks
 def track(source: Source, pipeline: Pipeline, screen: Screen) -> Iterator[tuple[Frame, Tracks]]:
     """One message for each new picture."""
     intake, stream_id, seq = Intake(screen, source.is_video), uuid.uuid4().hex, 0
-    for frame in source.frames():
+    frames = source.frames()
+    ahead = [] if source.is_device else list(islice(frames, 2))
+    for frame in chain(ahead, frames):
         if isinstance(frame, Frame) and (arrival := intake.take(frame, frame.captured_us or now_us())):
-            tracks = pipeline.process(arrival)
+            tracks = pipeline.process(arrival, alone=len(ahead) == 1)
             yield frame, structs.replace(tracks, stream_id=stream_id, seq=seq, published_us=now_us())
             seq += 1

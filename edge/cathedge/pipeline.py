@@ -61,7 +61,8 @@ class Pipeline:
         self._exposure: Exposure | None = None
         self._source = SourceState.NO_SIGNAL
 
-    def process(self, arrival: Arrival) -> Tracks:
+    def process(self, arrival: Arrival, alone: bool = False) -> Tracks:
+        """`alone` says that the source has no other picture."""
         self._arrival = arrival
         if arrival.replayed:
             self._source = SourceState.REPLAY
@@ -82,6 +83,8 @@ class Pipeline:
                 self._start(marks, exposure)
             self._reference = _Reference(init.reference, init.outlines) if init.reference else None
         self._reports = self._tracker.update(exposure)
+        if alone:
+            self._reports = self._tracker.reports(frame.time_s, final=True)
         in_sight = any(report.state is TrackState.TRACKING for report in self._reports)
         self._source = SourceState.LIVE if in_sight or shows_anatomy(view) else SourceState.NO_SIGNAL
         self._follow_reference(exposure)

@@ -19,7 +19,7 @@ from cathedge_export.evaluation.methods import Answer, Claim
 from cathedge_export.evaluation.scoring import rows_of, summarise
 from cathedge_export.fluoro.sources import parse
 
-_SCENE = "plain,seed=3,side=768,fps=15"
+_SCENE = "plain,seed=9,side=768,fps=15"
 
 
 def _init(clip: Clip) -> Init:

@@ -53,6 +53,8 @@ class ViewWatch:
 
     _STEADY = 0.55  # pictures that resemble each other less than this show too little anatomy to judge by
     _FALL = 0.55  # of the usual resemblance
+    _DIP = 0.88
+    _ZOOMS = tuple(1.13**step for step in (-4, -3, -2, -1, 1, 2, 3, 4))
     _MEMORY_S = 4.0  # long enough to average over a breath and to catch a slow turn
 
     def __init__(self) -> None:
@@ -73,9 +75,14 @@ class ViewWatch:
         if self._known is None:
             self._known, self._pictures = detail if shows_anatomy(view) else None, 1
             return False
-        now, known = detail[view.inside].ravel(), self._known[view.inside].ravel()
-        resemblance = float(now @ known) / (float(now @ now) * float(known @ known) + 1e-6) ** 0.5
-        if self._usual > self._STEADY and resemblance < self._FALL * self._usual:
+        resemblance = _resemblance(detail, self._known, view)
+        fallen = resemblance < self._FALL * self._usual
+        if not fallen and resemblance < self._DIP * self._usual:  # a zoom leaves the middle much as it was
+            middle = (_THUMBNAIL - 1) / 2
+            warps = (cv2.getRotationMatrix2D((middle, middle), 0, zoom) for zoom in self._ZOOMS)
+            zoomed = (cv2.warpAffine(self._known, warp, detail.shape) for warp in warps)
+            fallen = max(_resemblance(detail, known, view) for known in zoomed) > resemblance + 0.05
+        if self._usual > self._STEADY and fallen:
             if not shows_anatomy(view):
                 return False
             self._known, self._pictures = detail, 1
@@ -84,6 +91,11 @@ class ViewWatch:
         self._pictures += 1
         self._known += (detail - self._known) * max(1 / self._pictures, step_s / self._MEMORY_S)
         return False
+
+
+def _resemblance(detail: Floats, known: Floats, view: Overview) -> float:
+    a, b = detail[view.inside].ravel(), known[view.inside].ravel()
+    return float(a @ b / np.sqrt((a @ a) * (b @ b) + 1e-6))
 
 
 def shows_anatomy(view: Overview) -> bool:

@@ -91,3 +91,11 @@ def run(
         running_on = feeds["a"].pipeline.backend.name
         print(f"publishing on {profile.publish}, commands on {profile.control}, back end {running_on}", file=sys.stderr)
         service.run(feeds, running_on)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the messages, the commands and the init file."""
+    from cathedge.protocol.schema import schema
+
+    sys.stdout.buffer.write(schema())

@@ -101,6 +101,26 @@ def export(
 
 
 @evaluate.command()
+def motion(
+    minutes: Annotated[float, Option(min=0.5, max=600)] = 10,
+    scenario: str = "plain",
+    seed: options.Seed = 0,
+    backgrounds: options.Backgrounds = None,
+    backend: options.Backend = None,
+    models: options.Models = None,
+) -> None:
+    """Follow one long simulated run: drift, and what motion compensation leaves of the known motion."""
+    from cathedge.cli import setup
+    from cathedge_export.evaluation import long_run, tables
+    from cathedge_export.fluoro.sources import setup_from
+
+    runner, bundle = setup.models_for(setup.profile_with(None, {}, backend=backend, models=models))
+    scene = setup_from({"scenario": scenario, "seed": seed, "seconds": 60 * minutes, "fps": 7.5})
+    figures = long_run.follow(runner, bundle.judges, scene, _radiographs(backgrounds))
+    tables.show(f"{scenario}, simulated; means in mm", figures)
+
+
+@evaluate.command()
 def tracking(
     clips: Clips = None,
     mm_per_px: options.Scale = None,
@@ -116,7 +136,7 @@ def tracking(
     """Track simulated or annotated clips from each kind of start, beside other methods."""
     from cathedge.cli import setup
     from cathedge.files import make_folder
-    from cathedge_export.evaluation import methods, report
+    from cathedge_export.evaluation import methods, report, tables
     from cathedge_export.evaluation.clips import annotation_files, read_clip, simulated_clips
 
     profile = setup.profile_with(None, {"mm_per_px": mm_per_px}, backend=backend, models=models)
@@ -132,7 +152,7 @@ def tracking(
     figures = report.tables(rows, detections)
     print(f"{count} {'annotated' if clips else 'simulated'} clips, back end {runner.name}")
     for title, table in figures.items():
-        report.show(title, table)
+        tables.show(title, table)
     if peers and not methods.has_csrt():
         print("CSRT was left out: it needs opencv-contrib-python-headless in place of opencv-python-headless.")
     if out:

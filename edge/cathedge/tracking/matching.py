@@ -58,7 +58,7 @@ def options_for(
     for model, own in zip(models, queries, strict=True):
         block, start = batch[start : start + len(own)], start + len(own)
         query, slot = block["used"].nonzero()
-        matches, elapsed_s = block[query, slot], time_s - model.time_s
+        matches, elapsed_s = block[query, slot], max(time_s - model.time_s, 0.0)
         faint = matches["looks"][:, DETECTION].max() < _FAINT
         if search.by_template and faint and elapsed_s <= _TEMPLATE_S and not model.view_changed:
             shape = sighting.to_window(model.shape)

@@ -43,10 +43,10 @@ class Roster:
     def open_tips(self, time_s: float) -> dict[str, MarkedTip]:
         return {name: tip for name, tip in self.tips.items() if time_s - tip.time_s < _TIP_PATIENCE_S}
 
-    def reports(self, time_s: float) -> list[Report]:
+    def reports(self, time_s: float, final: bool = False) -> list[Report]:
         still_open = self.open_tips(time_s)
         waiting = [unplaced(n, TrackState.SEARCHING if n in still_open else TrackState.LOST) for n in self.tips]
-        return [track.report(time_s) for track in self.listed] + waiting
+        return [track.report(time_s, final) for track in self.listed] + waiting
 
     def check_room(self, name: str) -> None:
         marked = {track.name for track in self.tracks if track.origin is not Origin.FOUND} | self.tips.keys()

@@ -33,12 +33,19 @@ def _read(sighting: Sighting) -> tuple[float, float | None]:
     return float(weights.sum()), WORKING_MM_PER_PX * math.exp(log_scale) / float(sighting.shrink.mean())
 
 
-def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = None) -> tuple[float, bool]:
-    """An estimate of mm per pixel, good to about a fifth, and whether any electrodes bear it out."""
+def usual_scale(exposure: Exposure) -> float:
+    """The mm per pixel of a usual field of view."""
     left, top, right, bottom = exposure.opening
-    field_px = max(right - left, bottom - top)
-    finest, coarsest = _FINEST_MM, min(_COARSEST_MM, WORKING_MM_PER_PX * LARGEST_WINDOW_PX / field_px)
-    first = float(np.clip(start_mm or _USUAL_FIELD_MM / field_px, finest, coarsest))
+    return float(np.clip(_USUAL_FIELD_MM / max(right - left, bottom - top), _FINEST_MM, _COARSEST_MM))
+
+
+def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = None) -> float | None:
+    """An estimate of mm per pixel, good to about a fifth; None where nothing looks like electrodes."""
+    finest, coarsest = (
+        _FINEST_MM,
+        min(_COARSEST_MM, WORKING_MM_PER_PX * LARGEST_WINDOW_PX / max(exposure.picture.shape)),
+    )
+    first = float(np.clip(start_mm or usual_scale(exposure), finest, coarsest))
     best, most, tried = first, 0.0, list[float]()
     for guess in (first * factor for factor in (1, 0.55, 1.8, 3.2, 0.3)):
         for _ in range(3):
@@ -55,4 +62,4 @@ def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = No
             guess = suggested
         if most > 4 or (most > 2 and len(tried) >= 3):
             break
-    return float(np.clip(best, finest, coarsest)), most > 1
+    return float(np.clip(best, finest, coarsest)) if most > 1 else None

@@ -96,9 +96,9 @@ class Track:
             self.step_px = max(step, self.step_px * 0.6 ** (time_s - self.model.time_s))
         self.model.update(verdict.match, verdict.electrodes, time_s)
 
-    def report(self, time_s: float) -> Report:
+    def report(self, time_s: float, final: bool) -> Report:
         verdict, count = self.verdict, self.model.count
-        if self.origin is Origin.TIP and not self.settled:
+        if self.origin is Origin.TIP and not (self.settled or final):
             return unplaced(self.name, TrackState.SEARCHING)
         if self.following and self.settled and not self.disputed:
             state = TrackState.TRACKING

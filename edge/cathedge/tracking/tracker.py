@@ -70,8 +70,9 @@ class Tracker:
     def drop(self, name: str) -> None:
         self._roster.drop(name)
 
-    def reports(self, time_s: float) -> list[Report]:
-        return self._roster.reports(time_s)
+    def reports(self, time_s: float, final: bool = False) -> list[Report]:
+        """If `final`, no picture follows, so an electrode count that is still in doubt may be told."""
+        return self._roster.reports(time_s, final)
 
     def update(self, exposure: Exposure) -> list[Report]:
         roster = self._roster
@@ -200,8 +201,8 @@ class Tracker:
     def _choose_scale(self, exposure: Exposure) -> None:
         if exposure.mm_per_px:
             self.working_mm_per_px, self._scale_found = exposure.mm_per_px, True
-        elif not self._scale_found and abs(exposure.time_s - self._scale_sought_s) >= self._settings.finding_survey_s:
-            self.working_mm_per_px, self._scale_found = scale.find_scale(self._backend, exposure)
+        elif not self._scale_found and exposure.time_s - self._scale_sought_s >= self._settings.survey_s:
+            self.working_mm_per_px = scale.find_scale(self._backend, exposure) or scale.usual_scale(exposure)
             self._scale_sought_s, self._last_survey = exposure.time_s, None
 
     def _refine_scale(self, exposure: Exposure) -> None:
@@ -220,10 +221,8 @@ class Tracker:
             track.model.view_changed = True
         if math.isnan(before_mm):
             return
-        now_mm, found = (
-            (exposure.mm_per_px, True) if exposure.mm_per_px else scale.find_scale(self._backend, exposure, before_mm)
-        )
-        if found and abs(math.log(now_mm / before_mm)) > 1.5 * scale.TOLERANCE:
+        now_mm = exposure.mm_per_px or scale.find_scale(self._backend, exposure, before_mm)
+        if now_mm and abs(math.log(now_mm / before_mm)) > 1.5 * scale.TOLERANCE:
             self.working_mm_per_px = now_mm
             for track in self._roster.tracks:
                 track.model.zoom(before_mm / now_mm, (np.array(exposure.picture.shape[::-1]) - 1) / 2)

@@ -16,7 +16,7 @@ from cathedge.inference.preprocess import WORKING_MM_PER_PX, resample
 from cathedge_export.detector import exporting
 from cathedge_export.detector.examples import PATCH_PX, Example, Marked, simulated_example
 from cathedge_export.detector.training import Recipe, train
-from cathedge_export.evaluation import methods, report
+from cathedge_export.evaluation import methods, report, tables
 from cathedge_export.evaluation.annotations import MarkedCatheter
 from cathedge_export.evaluation.clips import annotation_files, read_clip, scale_of
 from cathedge_export.fluoro.curves import pick
@@ -89,5 +89,5 @@ def fine_tune(
         detection |= {f"{part}, {when}": row for part, row in figures["detection"].items()}
         tracking[when] = figures["tracking"]["clicks"]
     print("held out:", ", ".join(clip.name for clip in checks))
-    report.show("detection on the held-out clips", dict(sorted(detection.items(), key=lambda item: item[0][0])))
-    report.show("tracking on the held-out clips", tracking)
+    tables.show("detection on the held-out clips", dict(sorted(detection.items(), key=lambda item: item[0][0])))
+    tables.show("tracking on the held-out clips", tracking)

@@ -6,11 +6,8 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from rich import box
 from rich.console import Console
 from rich.progress import track
-from rich.table import Table
-from rich.text import Text
 
 from cathedge.files import make_folder, replacing
 from cathedge.inference.backend import Backend
@@ -21,8 +18,8 @@ from cathedge_export.evaluation.detection import Detections
 from cathedge_export.evaluation.methods import Method, Start
 from cathedge_export.evaluation.published import TABLE_2, TABLE_3, published
 from cathedge_export.evaluation.scoring import Row, rows_of, summarise
+from cathedge_export.evaluation.tables import Figures
 
-Figures = Mapping[str, Mapping[str, float]]
 _FINDERS = (Start.AUTO.value, Start.NOTHING.value)
 
 
@@ -71,20 +68,6 @@ def tables(rows: dict[str, list[Row]], detections: Detections) -> dict[str, Figu
             scenes[row.scene].append(row)
         results[f"scenes, {start.value}"] = of(scenes)
     return {title: figures for title, figures in {**made, **results}.items() if figures}
-
-
-def show(title: str, figures: Figures) -> None:
-    columns = list(next(iter(figures.values())))
-    table = Table(
-        "", *(name.replace("_percent", " %").replace("_", " ") for name in columns), title=title, box=box.MARKDOWN
-    )
-    for name, row in figures.items():
-        cells = (
-            "-" if np.isnan(value) else str(value) if isinstance(value, int) else f"{value:.2f}"
-            for value in row.values()
-        )
-        table.add_row(Text(name), *cells)
-    Console(width=180).print(table)
 
 
 def write(folder: Path, figures: dict[str, Figures], rows: dict[str, list[Row]]) -> None:

@@ -77,6 +77,7 @@ class Scenario:
     target: Callable[[Generator], Shape] | None = _ANY_SINUS
     script: Callable[[Generator, float], Script] = _no_events
     others: int = 1
+    clear: bool = False  # dense rings, well exposed, and the catheters apart
     crossing: bool = False
     twin: bool = False  # one of the others is of the target's own make
     clutter: float = 1.5  # pieces on the skin, and as many in the heart
@@ -85,7 +86,7 @@ class Scenario:
 
 
 SCENARIOS = {
-    "plain": Scenario("a decapolar coronary sinus catheter and one other", _sinus(10)),
+    "plain": Scenario("a decapolar coronary sinus catheter and one other", _sinus(10), clear=True, clutter=1.0),
     "ablation": Scenario("an ablation catheter", _ablation),
     "lasso": Scenario("a circular mapping catheter", catheters.lasso),
     "duodecapolar": Scenario("twenty electrodes", _sinus(20)),
@@ -133,6 +134,8 @@ def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene,
 
     labels = imaging.any_labels(rng, size, anywhere=False) if rng.random() < 0.5 else ()
     system = imaging.any_imaging(rng, imaging.any_collimator(rng, size, 0.8), labels)
+    if scenario.clear:
+        system = replace(system, grey=135.0, gamma=0.9, blur_mm=min(system.blur_mm, 0.22))
     faintest = min((c.make.visibility for c in placed), default=1.0)
     noise = min(system.noise, _NOISIEST * faintest * log_uniform(rng, 0.6, 1))
     fps = setup.fps or fps
@@ -163,8 +166,11 @@ def _place_catheters(
         shapes[-1] = shapes[0][0], catheters.resting_shape(rng, shapes[0][0], rng.uniform(-0.7, 0.7))
     placed: list[Catheter] = []
     for index, (make, tangents) in enumerate(shapes):
+        if scenario.clear:
+            gain = max(0.55 / float(make.ring_density.mean()), 1.0)
+            make = replace(make, ring_density=make.ring_density * gain, tip_density=make.tip_density * gain)
         room_mm = max(0.7 * reach_mm - 12 - make.arc_mm[-1] / 2, 2.0)
-        spots = rng.uniform(-1, 1, (3, 3)) * (room_mm, room_mm, 0) * (1.2 if index else 0.7)
+        spots = rng.uniform(-1, 1, (12 if scenario.clear else 3, 3)) * (room_mm, room_mm, 0) * (1.2 if index else 0.7)
         centre = max(spots, key=lambda spot: min((np.linalg.norm(spot - c.centre_mm) for c in placed), default=0))
         if scenario.crossing and index == 1:
             centre = placed[0].centre_mm + rng.normal(0, 5, 3)

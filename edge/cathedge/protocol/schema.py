@@ -1,0 +1,13 @@
+"""The JSON Schema of everything on the wire, and of the init file."""
+
+import msgspec
+
+from cathedge.protocol.commands import Command, Init, Reply
+from cathedge.protocol.messages import Status, Tracks
+
+
+def schema() -> bytes:
+    """One document. `Tracks`, `Status`, `Command`, `Reply` and `Init` are under `$defs`."""
+    (_, _, command, _, _), parts = msgspec.json.schema_components([Tracks, Status, Command, Reply, Init])
+    document = {"$schema": "https://json-schema.org/draft/2020-12/schema", "$defs": parts | {"Command": command}}
+    return msgspec.json.format(msgspec.json.encode(document, order="sorted")) + b"\n"

@@ -1,0 +1,60 @@
+"""The manual's examples and links, run and followed."""
+
+import json
+import re
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from cathedge.protocol.commands import Command, Init
+from cathedge.protocol.messages import CONTROL, PUBLISH, Tracks
+from cathedge.protocol.schema import schema
+from cathedge_export.evaluation.annotations import Annotations
+from cathedge_export.fluoro.scenarios import SCENARIOS
+from support import ROOT, running, valid_names
+
+DOCS = ROOT / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_the_schema_is_current():
+    assert json.loads((DOCS / "protocol.schema.json").read_bytes()) == json.loads(schema())
+
+
+@pytest.mark.parametrize(("page", "kind"), [("protocol.md", Tracks), ("inputs.md", Init), ("training.md", Annotations)])
+def test_the_json_examples_decode(page, kind):
+    assert isinstance(msgspec.json.decode(blocks(page, "json")[0], type=kind), kind)
+
+
+def test_every_command_has_an_example_that_decodes():
+    examples = re.findall(r'`(\{"command".*?\})` \|', (DOCS / "protocol.md").read_text())
+    assert {type(msgspec.json.decode(example, type=Command)) for example in examples} == set(Command.__args__)
+
+
+def test_the_python_examples_run_against_the_service(files):
+    with running("--source", files.video, "--init", files.init, "--mm-per-px", 0.33, "--fps", 30, "--loop") as box:
+        box.until(valid_names)
+        printed = [
+            subprocess.check_output(
+                [sys.executable, "-c", code.replace(PUBLISH, box.publish).replace(CONTROL, box.control)], text=True
+            )
+            for code in blocks("protocol.md", "python")
+        ]
+    assert ["'target'" in text for text in printed] == [True, True, False]
+
+
+def test_every_scenario_is_listed():
+    assert re.findall(r"^\| `(.*?)`", (DOCS / "simulator.md").read_text(), re.MULTILINE) == list(SCENARIOS)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS.glob("*.md")], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in path.read_text().lower(), heading
