@@ -10,18 +10,22 @@ from cathedge_kernels import records
 
 from cathedge_kernels._window cimport *
 
+assert (len(records.LINK), len(records.CHAIN)) == (27, 11), "the loops below write this many features"
+
 cdef enum:
-    BEAM = 24
+    BEAM = 16
     KEPT = 40  # finished chains for each tip
     KEPT_OF_A_COUNT = 3  # of a common count
-    MOST_HIDDEN = 2  # in a row
+    MOST_HIDDEN = 4  # in a row
 
-cdef float LONGEST_LINK = 64  # working pixels: a 10 mm gap with a hidden pair in it
+cdef float WIDTH = 7  # chains further behind the best are given up
+cdef float LONGEST_LINK = 105  # working pixels: across a skin patch
+cdef float LONGEST_BARE_LINK = 64  # a 10 mm gap with a hidden pair in it
 
 
 cdef struct Chain:
     int count
-    float score, weakest_link, spacing, worst_spacing, worst_turn, hidden, trailing, onward, commonness
+    float score, weakest_link, spacing, worst_spacing, worst_turn, hidden, trailing, onward, commonness, covered, open
     int taken[32]
     ce_vec points[32]
 
@@ -30,6 +34,21 @@ cdef inline ce_vec along(const ce_candidate *c, ce_vec direction) noexcept nogil
     """The candidate's axis, on the side of `direction`; `direction` itself where the axis is unclear."""
     cdef float side = c.axis_trust if ce_dot(c.axis, direction) > 0 else -c.axis_trust
     return ce_unit(ce_add(ce_times(c.axis, side), ce_times(direction, 1.05 - c.axis_trust)))
+
+
+cdef float cover(const ce_window *w, ce_vec at) noexcept nogil:
+    """From 0 to 1, how surely something dense and much wider than a catheter lies over a point."""
+    cdef ce_vec spoke = ce_xy(1, 0), there
+    cdef float darkest, total = 0
+    cdef int turn, out
+    for turn in range(8):  # the picture shows only such a thing's rim as dark, so look for that in each direction
+        darkest = 0
+        for out in range(5, 30, 4):
+            there = ce_add(at, ce_times(spoke, out))
+            darkest = ce_max(darkest, -ce_sample(w.picture, w.width, w.height, there.x, there.y))
+        total += ce_min(darkest / 0.7, 1)
+        spoke = ce_turn(spoke, ce_xy(0.7071, 0.7071))
+    return ce_max(total / 8 - 0.4, 0) / 0.6
 
 
 cdef void describe_end(const ce_candidate *c, ce_vec direction, float *out) noexcept nogil:
@@ -57,8 +76,14 @@ cdef void describe_link(const ce_window *w, const ce_candidate *a, const ce_cand
     out[4] = fabsf(ce_cross(direction, leaving) - ce_cross(direction, arriving))
     out[5], out[6] = between, fabsf(a.log_width - b.log_width)
     out[7] = fabsf(a.lasso - b.lasso) + fabsf(a.ablation - b.ablation)
-    describe_end(a, direction, out + 8)
-    describe_end(b, direction, out + 17)
+    out[8] = cover(w, ce_hermite(a.at, leaving, b.at, arriving, 0.5)) if length > 20 and between < 0.7 else 0
+    describe_end(a, direction, out + 9)
+    describe_end(b, direction, out + 18)
+
+
+cdef float reach(const ce_window *w, int a, int b) noexcept nogil:
+    """Only clear candidates are worth trying from far apart."""
+    return LONGEST_LINK if w.peaks.items[a].electrode * w.peaks.items[b].electrode > 0.2 else LONGEST_BARE_LINK
 
 
 def links(Window window):
@@ -71,9 +96,9 @@ def links(Window window):
     with nogil:
         for a in range(count):
             for b in range(count):
-                if a != b and ce_distance(w.peaks.items[a].at, w.peaks.items[b].at) < LONGEST_LINK:
+                if a != b and ce_distance(w.peaks.items[a].at, w.peaks.items[b].at) < reach(w, a, b):
                     describe_link(w, &w.peaks.items[a], &w.peaks.items[b], &out[found, 0])
-                    if out[found, 1] > 0.08:  # with no catheter between them they are no link
+                    if out[found, 8] > 0.4 or (out[found, 1] > 0.08 and out[found, 0] < logf(LONGEST_BARE_LINK)):
                         ends[found, 0], ends[found, 1] = a, b
                         found += 1
     return pairs[:found], features[:found]
@@ -99,11 +124,14 @@ cdef inline float surprise(float deviation, float spread) noexcept nogil:
 
 
 cdef void add_hidden(const ce_window *w, Chain *chain, ce_vec at) noexcept nogil:
+    cdef float covered
     chain.points[chain.count], chain.taken[chain.count] = at, -1
     chain.count += 1
     if ce_in_view(w, at):
         chain.hidden += 1
-        chain.score += logf(0.04 + 0.4 * ce_probability(w, w.reach, CE_ELECTRODE, at))
+        covered = cover(w, at)
+        chain.covered += covered
+        chain.score += logf(0.04 + ce_max(0.4 * ce_probability(w, w.reach, CE_ELECTRODE, at), 0.7 * covered))
 
 
 cdef void step(const ce_window *w, Chain *chain, int to, int hidden, float link) noexcept nogil:
@@ -147,20 +175,25 @@ cdef void step(const ce_window *w, Chain *chain, int to, int hidden, float link)
     chain.score += link - cost + 0.5 + 2.5 * b.electrode + logf(1.1 - a.proximal * (last > 0)) + logf(1.1 - b.tip)
 
 
+cdef float openness(const ce_window *w, const Chain *chain) noexcept nogil:
+    """How surely a further electrode would be out of view or covered."""
+    cdef int last = chain.count - 1
+    cdef ce_vec direction = ce_unit(ce_sub(chain.points[last], chain.points[last - 1]))
+    cdef ce_vec following = ce_add(chain.points[last], ce_times(direction, expected_gap(chain, last) + 3))
+    return cover(w, following) if ce_in_view(w, ce_add(following, ce_times(direction, 6))) else 1
+
+
 cdef bint finish(const ce_window *w, Chain *chain, int count, const float *commonness) noexcept nogil:
     """Ends a chain at `count` electrodes; those that it lacks are hidden or out of view."""
     cdef int last = chain.count - 1
     cdef const ce_candidate *end = &w.peaks.items[chain.taken[last]]
     cdef ce_vec direction = along(end, ce_unit(ce_sub(end.at, chain.points[last - 1])))
-    cdef ce_vec following = ce_add(end.at, ce_times(direction, expected_gap(chain, last) + 3))
     cdef float hidden = chain.hidden
     if count == chain.count:
-        chain.score += logf((0.03 if ce_in_view(w, following) else 0.3) + end.proximal)
-    elif chain.count < 3:
-        return False
+        chain.score += logf(0.03 + 0.25 * chain.open + end.proximal)
     else:
         chain.score += logf(1.05 - end.proximal)
-    while chain.count < count:
+    while chain.count < count and chain.hidden - hidden <= 4:
         last = chain.count - 1
         add_hidden(w, chain, ce_add(chain.points[last], ce_times(direction, expected_gap(chain, last))))
         chain.trailing += 1
@@ -206,6 +239,7 @@ cdef int search(
     cdef Chain trial
     cdef Chain *chain
     cdef const float *onward
+    cdef float apart, most
     cdef int k, to, hidden, count, side = 0, alive = 1, grown, finished = 0
     memset(&beams[0][0], 0, sizeof(Chain))
     beams[0][0].count, beams[0][0].taken[0], beams[0][0].points[0] = 1, tip, w.peaks.items[tip].at
@@ -214,7 +248,7 @@ cdef int search(
         grown = 0
         for k in range(alive):
             chain = &beams[side][k]
-            if chain.score < beams[side][0].score - 8:
+            if chain.score < beams[side][0].score - WIDTH:
                 break
             onward = link + chain.taken[chain.count - 1] * w.peaks.count
             chain.onward = 0
@@ -222,14 +256,24 @@ cdef int search(
                 if onward[to] < -6 or holds(chain, to):
                     continue
                 chain.onward = ce_max(chain.onward, expf(onward[to]))
+                most = chain.score + onward[to] + 0.7 + 2.5 * w.peaks.items[to].electrode  # that the step can reach
+                apart = ce_distance(chain.points[chain.count - 1], w.peaks.items[to].at)
                 for hidden in range(min(MOST_HIDDEN + 1, CE_MAX_ELECTRODES - chain.count)):
+                    if most - 0.3 * hidden < (beams[1 - side][0].score - WIDTH if grown else -WIDTH / 2):
+                        break
+                    if hidden and apart < hidden * (2.5 if hidden < 3 else 9):
+                        break
                     trial = chain[0]
                     step(w, &trial, to, hidden, onward[to])
                     grown = keep(beams[1 - side], grown, BEAM, &trial)
-            for count in range(chain.count, CE_MAX_ELECTRODES + 1 if chain.count > 1 else 0):
-                trial = chain[0]
-                if (count == chain.count or commonness[count] > -3) and finish(w, &trial, count, commonness):
-                    finished = keep_varied(done, finished, &trial)
+            if chain.count < 2:
+                continue
+            chain.open = openness(w, chain)
+            for count in range(chain.count, min(chain.count + (11 if chain.open > 0.3 else 3), CE_MAX_ELECTRODES + 1)):
+                if count == chain.count or (commonness[count] > -3 and chain.count > 2):
+                    trial = chain[0]
+                    if finish(w, &trial, count, commonness):
+                        finished = keep_varied(done, finished, &trial)
         side, alive = 1 - side, grown
     return finished
 
@@ -275,5 +319,6 @@ def chains(Window window, int tip, float tip_probability, const float[:, ::1] li
             out[kept, 0], out[kept, 1], out[kept, 2] = chain.score, chain.weakest_link, chain.spacing / chain.count
             out[kept, 3], out[kept, 4], out[kept, 5] = chain.worst_spacing, chain.worst_turn, chain.hidden
             out[kept, 6], out[kept, 7], out[kept, 8] = chain.trailing, chain.onward, chain.commonness
+            out[kept, 9], out[kept, 10] = chain.hidden - chain.covered, chain.open
             kept += 1
     return counts[:kept], matches[:kept], features[:kept]

@@ -81,7 +81,7 @@ MATCH = np.dtype(
 )
 
 LINK = (
-    *("length", "span", "weakest_span", "skew", "bow", "between", "width_change", "kind_change"),
+    *("length", "span", "weakest_span", "skew", "bow", "between", "width_change", "kind_change", "cover"),
     *(
         f"{end}_{name}"
         for end in ("from", "to")
@@ -101,15 +101,8 @@ LINK = (
 """What `links` measures between two candidates."""
 
 CHAIN = (
-    "score",
-    "weakest_link",
-    "spacing",
-    "worst_spacing",
-    "worst_turn",
-    "hidden",
-    "trailing",
-    "onward",
-    "commonness",
+    *("score", "weakest_link", "spacing", "worst_spacing", "worst_turn", "hidden", "trailing", "onward"),
+    *("commonness", "unexplained", "open"),
 )
 """What `chains` measures of a chain, besides its looks and fit."""
 

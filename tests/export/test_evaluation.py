@@ -22,7 +22,7 @@ FLOORS = {Start.CLICKS: (0.11, 0.4, 97, 0.3), Start.TIP: (0.11, 20, 85, 1.0), St
 
 def test_accuracy_has_not_fallen(backend, bundle):
     chosen = {start: methods.cathedge(backend, bundle.judges, start) for start in FLOORS}
-    rows, detections = report.run(backend, chosen, simulated_clips(19, seed=0), 19)
+    rows, detections = report.run(backend, chosen, simulated_clips(20, seed=0), 20)
     assert detections.figures()["electrode"]["rate_within_1_mm"] > 0.95
     for start, (median_mm, p95_mm, good, wrong) in FLOORS.items():
         found = summarise(rows[start])

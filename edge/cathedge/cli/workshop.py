@@ -124,7 +124,7 @@ def motion(
 def tracking(
     clips: Clips = None,
     mm_per_px: options.Scale = None,
-    count: Annotated[int, Option(min=1, help="Simulated clips, where --clips is not given.")] = 19,
+    count: Annotated[int, Option(min=1, help="Simulated clips, where --clips is not given.")] = 20,
     only: Annotated[str, Option(metavar="PATTERN", help="The scenarios to simulate.")] = "*",
     seed: options.Seed = 0,
     backgrounds: options.Backgrounds = None,

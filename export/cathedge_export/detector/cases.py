@@ -34,11 +34,21 @@ _HARD = (
     "lasso",
     "low-dose",
     *["foreshortened"] * 3,
+    "covered",
     "table-pan",
     "zoom",
     "turn",
 )
-_HARD_TO_READ = (*["lasso"] * 7, "crossing", "crossing", "foreshortened", "foreshortened", "cluttered", "plain")
+_HARD_TO_READ = (
+    *["lasso"] * 7,
+    *["covered"] * 4,
+    "crossing",
+    "crossing",
+    "foreshortened",
+    "foreshortened",
+    "cluttered",
+    "plain",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +98,8 @@ def moments(rng: Generator, backend: Backend, backgrounds: list[Floats], still: 
         imaging=replace(scene.imaging, noise=scene.imaging.noise * pick(rng, [1.0, 1.0, rng.uniform(1, 2)])),
         script=replace(scene.script, stray_s=max(1.6 * _PICTURES / fps, 2.0)),
     )
+    if still and rng.random() < 0.3:  # so that catheters run off the edge
+        scene = replace(scene, view=replace(scene.view, centre_mm=(rng.normal(0, 25), rng.normal(0, 25))))
     camera, watch, misjudged = Camera(scene), ViewWatch(), float(np.exp(rng.normal(0, 0.08)))
     for index in range(_PICTURES):
         shot = camera.shoot(index / fps)

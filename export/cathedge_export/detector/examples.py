@@ -60,13 +60,16 @@ def _crowded_scene(rng: Generator, view: View, backgrounds: list[Floats]) -> Sce
     def some(builders: tuple[clutter.Builder, ...]) -> list[Part]:
         return [part for _ in range(rng.poisson(0.9)) for part in pick(rng, builders)(rng, somewhere())]
 
-    placed, in_heart = [], some(clutter.IN_HEART)
+    placed, in_heart, on_skin = [], some(clutter.IN_HEART), some(clutter.ON_SKIN)
     for index in range(pick(rng, [0, 1, 1, 1, 2, 2, 2, 3])):
         make, tangents = catheters.any_catheter(rng)
         catheter = catheters.place(rng, str(index), make, tangents, np.zeros(3), (body.beat_mm, body.breath_mm))
         path = catheter.path(body.beat(0), body.breath(0))
         shift = somewhere() * 0.7 - curves.at(path, rng.choice(make.arc_mm, 1))[0][0]
         placed.append(replace(catheter, centre_mm=shift))
+        if make.arc_mm[-1] > 25 and rng.random() < 0.22:
+            under = curves.at(path, rng.choice(make.arc_mm[2:], 1))[0][0] + shift
+            on_skin += clutter.skin_patch(rng, under + rng.normal(0, 2.5, 3), heavy=True)
         if rng.random() < 0.15:
             in_heart += clutter.sheath_along(rng, path[int(make.arc_mm[-1] + rng.uniform(3, 30)) :] + shift)
     labels = imaging.any_labels(rng, view.size, anywhere=True) if rng.random() < 0.1 else ()
@@ -79,7 +82,7 @@ def _crowded_scene(rng: Generator, view: View, backgrounds: list[Floats]) -> Sce
         physiology=body,
         imaging=replace(system, noise=min(system.noise, 0.45 * faintest)),
         catheters=tuple(placed),
-        on_skin=some(clutter.ON_SKIN),
+        on_skin=on_skin,
         in_heart=in_heart,
         contrast=clutter.vessels(rng, somewhere()) if rng.random() < 0.12 else [],
         script=Script(inject_s=-2.0),

@@ -81,9 +81,9 @@ def lead(rng: Generator, point_mm: Points) -> list[Part]:
     return [*parts, _tube(path[26 : rng.integers(60, 90)], radius * 1.3, density)] if rng.random() < 0.4 else parts
 
 
-def skin_patch(rng: Generator, point_mm: Points) -> list[Part]:
+def skin_patch(rng: Generator, point_mm: Points, heavy: bool = False) -> list[Part]:
     """A snap electrode or a mapping system's patch: nested discs, and often a crimped cable."""
-    radius, density = rng.uniform(3, 10), log_uniform(rng, 0.2, 1.2)
+    radius, density = rng.uniform(6 if heavy else 3, 10.5), log_uniform(rng, 0.2, 1.2) * (2.5 if heavy else 1)
     axis, centre = _Z @ curves.any_rotation(rng, 0.9).T, point_mm[None]
     parts: list[Part] = [Cylinders(centre, axis, 1.5, radius, radius, density / 1.5)]
     for share in (1.0, rng.uniform(0.55, 0.9), rng.uniform(0.2, 0.5)):

@@ -79,6 +79,7 @@ class Scenario:
     others: int = 1
     clear: bool = False  # dense rings, well exposed, and the catheters apart
     crossing: bool = False
+    covered: bool = False
     twin: bool = False  # one of the others is of the target's own make
     clutter: float = 1.5  # pieces on the skin, and as many in the heart
     noise: float = 1.0
@@ -92,6 +93,7 @@ SCENARIOS = {
     "duodecapolar": Scenario("twenty electrodes", _sinus(20)),
     "foreshortened": Scenario("a catheter that runs nearly along the rays", _sinus(tilt_rad=(0.9, 1.3))),
     "crossing": Scenario("another catheter lies across it", others=2, crossing=True),
+    "covered": Scenario("a dense skin patch hides some of its electrodes", _sinus(10, (-0.9, 0.9)), covered=True),
     "several": Scenario("four catheters", others=3),
     "cluttered": Scenario("many sheaths, patches, clips, leads and probes", clutter=4.0),
     "contrast": Scenario("contrast fills vessels around it", script=lambda _, at: Script(inject_s=at / 2)),
@@ -140,6 +142,10 @@ def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene,
     noise = min(system.noise, _NOISIEST * faintest * log_uniform(rng, 0.6, 1))
     fps = setup.fps or fps
     script = scenario.script(rng, min(0.37 * (setup.pictures / fps if setup.pictures else setup.seconds), 30.0))
+    cover: list[Part] = []
+    if scenario.covered:
+        under = curves.at(placed[0].path(body.beat(0), body.breath(0)), rng.choice(placed[0].make.arc_mm[3:], 1))[0][0]
+        cover = clutter.skin_patch(rng, under + rng.normal(0, 2.5, 3), heavy=True)
     scene = Scene(
         seed=int(rng.integers(2**31)),
         view=view,
@@ -147,7 +153,7 @@ def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene,
         physiology=body,
         imaging=replace(system, noise=noise * scenario.noise),
         catheters=placed,
-        on_skin=some(clutter.ON_SKIN),
+        on_skin=some(clutter.ON_SKIN) + cover,
         in_heart=some(clutter.IN_HEART),
         contrast=clutter.vessels(rng, placed[0].centre_mm) if script.inject_s < np.inf else [],
         script=script,
