@@ -66,14 +66,14 @@ def free_endpoint():
 class Box:
     """`cathedge run` in its own process, heard with pyzmq and json alone."""
 
-    def __init__(self, context, *arguments):
+    def __init__(self, context, *arguments, env=None):
         self.publish, self.control = free_endpoint(), free_endpoint()
         self.socket = context.socket(zmq.SUB)
         self.socket.reconnect_ivl = 10
         self.socket.subscribe("")
         self.socket.connect(self.publish)
         command = [*CATHEDGE, "run", "--publish", self.publish, "--control", self.control, *map(str, arguments)]
-        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
         self.heard = []
 
     def messages(self, seconds=30):
@@ -98,9 +98,9 @@ class Box:
 
 
 @contextlib.contextmanager
-def running(*arguments):
+def running(*arguments, env=None):
     context = zmq.Context()
-    box = Box(context, *arguments)
+    box = Box(context, *arguments, env=env)
     with box.process:
         try:
             yield box

@@ -3,6 +3,7 @@
 import threading
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +12,7 @@ import zmq
 from cathedge.clock import now_us
 from cathedge.protocol import messages
 from cathedge.protocol.commands import Command, Ping, Reply
+from cathedge.protocol.keys import Key
 from cathedge.protocol.messages import CONTROL, PUBLISH, SILENCE_S, Message, Status, Tracks
 
 M = TypeVar("M", bound=Message)
@@ -27,6 +29,14 @@ class _Received:
     expires_us: float  # on this machine's clock
 
 
+def _connect(socket: "zmq.Socket[bytes]", endpoint: str, key: Path | None) -> None:
+    if key:
+        own = msgspec.json.decode(key.read_bytes(), type=Key)
+        socket.curve_publickey, socket.curve_secretkey = own.public.encode(), own.secret.encode()
+        socket.curve_serverkey = own.box.encode()
+    socket.connect(endpoint)
+
+
 class Subscriber:
     """Holds the newest message of each topic, for as long as it may be drawn.
 
@@ -34,13 +44,19 @@ class Subscriber:
     published and not from when it arrived, so one that waited in a buffer is known to be old.
     """
 
-    def __init__(self, endpoint: str = PUBLISH, topics: tuple[str, ...] = ("tracks", "b/tracks", "status")) -> None:
+    def __init__(
+        self,
+        endpoint: str = PUBLISH,
+        topics: tuple[str, ...] = ("tracks", "b/tracks", "status"),
+        key: Path | None = None,
+    ) -> None:
+        """`key` is the file from `cathedge enrol`, for a box that has keys."""
         self._context = zmq.Context()
         socket = self._context.socket(zmq.SUB)
         socket.linger, socket.heartbeat_ivl, socket.heartbeat_timeout = 0, 1000, 3000  # notices a box that lost power
         for topic in topics:
             socket.subscribe(f"{topic} ")
-        socket.connect(endpoint)
+        _connect(socket, endpoint, key)
         self._arrived = threading.Condition()
         self._newest: dict[str, _Received] = {}
         self._given: dict[str, _Received] = {}
@@ -102,18 +118,19 @@ class Subscriber:
                     self._arrived.notify_all()
 
 
-def send(command: Command, endpoint: str = CONTROL, timeout_s: float = 2.0) -> Reply:
+def send(command: Command, endpoint: str = CONTROL, timeout_s: float = 2.0, key: Path | None = None) -> Reply:
     """Carries out a command within `timeout_s`, or raises CommandError. It is never started after that time."""
     deadline_us = now_us() + int(timeout_s * 1e6)
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
     with context.socket(zmq.REQ) as socket:
         socket.linger = 0
-        socket.connect(endpoint)
+        _connect(socket, endpoint, key)
 
         def ask(request: Command) -> Reply:
             socket.send(msgspec.json.encode(request))
             if not socket.poll(max(deadline_us - now_us(), 0) // 1000):
-                raise CommandError(f"no answer from {endpoint} within {timeout_s:g} s")
+                hint = "the key is another box's or has been revoked" if key else "it needs a key"
+                raise CommandError(f"no answer from {endpoint} within {timeout_s:g} s: it is not running, or {hint}")
             reply = msgspec.json.decode(socket.recv(), type=Reply)
             if not reply.ok:
                 raise CommandError(reply.error)

@@ -113,8 +113,9 @@ class Pipeline:
                     raise InputError("outlines need a reference; set one first")
                 self._reference.outlines = outlines
             case commands.EndCase():
-                arrival, self._init = self._arrival, None
+                arrival, source, self._init = self._arrival, self._source, None
                 self._forget(find=self._job.init is None)
+                self._source = source
                 return self._message(arrival) if arrival else None
         return self._message(self._arrival) if self._arrival else None
 

@@ -33,6 +33,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     engines: str | None = None  # the folder of the engine cache
     publish: str = PUBLISH
     control: str = CONTROL
+    keys: str | None = None  # a key folder; with it, both sockets speak CURVE
+    forget_after_minutes: Annotated[float, Meta(gt=0, le=1e5)] = 60.0  # without a new picture, the case has ended
     xray: Input = Input()
     xray_b: Input | None = None
 
@@ -56,6 +58,7 @@ def read_profile(path: Path) -> Profile:
         profile,
         models=beside(profile.models),
         engines=beside(profile.engines),
+        keys=beside(profile.keys),
         xray=placed(profile.xray),
         xray_b=second,
     )

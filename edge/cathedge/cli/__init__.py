@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from cathedge.cli import bedside, engines, workshop
+from cathedge.cli import bedside, engines, installing, workshop
 from cathedge.errors import InputError
 from cathedge_kernels import DeviceError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(bedside.app)
+app.add_typer(installing.app)
 app.add_typer(workshop.app)
 app.add_typer(engines.app, name="engines")
 

@@ -14,6 +14,7 @@ def capture(lane, source, screen, bint loop, stopping):
     while True:
         intake, opening, last_index = Intake(screen, source.is_video), not is_device, -1
         for frame in source.frames():
+            lane.captured_us = now_us()
             if isinstance(frame, NoFrame):
                 lane.liveness.fault = frame.fault or lane.liveness.fault
             else:
@@ -58,13 +59,15 @@ cdef take(lane, intake, frame, long long captured_us, bint opening, bint is_devi
 
 def track(lane, pipeline):
     while (work := lane.inbox.get()) is not None:
-        if isinstance(work, Order):
-            obey(lane, pipeline, work)
-            continue
+        lane.busy_since_us = now_us()
         if isinstance(work, Opening):
             pipeline.restart()
             work = work.arrival
-        lane.answer(pipeline.process(work), True)
+        if isinstance(work, Order):
+            obey(lane, pipeline, work)
+        else:
+            lane.answer(pipeline.process(work), True)
+        lane.busy_since_us = None
 
 
 cdef obey(lane, pipeline, order):

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from cathedge.capture.gate import Arrival
 from cathedge.clock import now_us
-from cathedge.protocol.commands import Command
+from cathedge.protocol.commands import Command, EndCase
 from cathedge.protocol.kinds import SourceState
 from cathedge.protocol.messages import REPEAT_S, LaneStatus, Tracks
 from cathedge.service.liveness import Liveness
 from cathedge.service.sockets import Publisher
 
 _REPEAT_US = round(REPEAT_S * 1e6)
+_STUCK_US = 2_000_000
 _NOTHING_YET = Tracks(frame=0, captured_us=0, size=(0, 0), mm_per_px=None, catheters=[])
 
 
@@ -68,6 +69,9 @@ class Lane:
         self._said, self._said_us = _NOTHING_YET, 0
         self._latency_ms: float | None = None
         self._ended = False
+        self.captured_us = now_us()  # when the capture loop last came round
+        self.busy_since_us: int | None = None  # of the tracking thread
+        self._idle_since_us: int | None = None
 
     def answer(self, tracks: Tracks, is_new: bool) -> None:
         """Publishes at once."""
@@ -75,6 +79,7 @@ class Lane:
             self._answer = tracks
             self._say(self.liveness.as_of(tracks, now_us()))
             if is_new:
+                self._idle_since_us = self._said_us
                 self._pictures, self._latency_ms = self._pictures + 1, (self._said_us - tracks.captured_us) / 1000
 
     def keep_up(self) -> int:
@@ -90,6 +95,17 @@ class Lane:
                 self._say(tracks)
             expires_us = self.liveness.expires_us(tracks.captured_us)
             return min(self._said_us + _REPEAT_US, expires_us if expires_us > now else now + _REPEAT_US // 4)
+
+    def progresses(self) -> bool:
+        """Whether both loops come round. A released pedal or a lost signal is no fault of theirs."""
+        now = now_us()
+        return self._ended or now - min(self.captured_us, self.busy_since_us or now) < _STUCK_US
+
+    def forget_if_idle(self, idle_s: float) -> None:
+        """So that one patient's marks are never applied to the next."""
+        if self._idle_since_us is not None and now_us() - self._idle_since_us > idle_s * 1e6:
+            self._idle_since_us = None
+            self.inbox.put(Order(EndCase(), Future()))
 
     def end(self) -> None:
         """Withdraws the overlay for good, so that subscribers need not wait for the silence."""

@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import zmq
 
@@ -11,8 +13,9 @@ from cathedge.capture.source import Source
 from cathedge.clock import now_us
 from cathedge.pipeline import Pipeline
 from cathedge.protocol.messages import REPEAT_S, Status
-from cathedge.service import _loop
+from cathedge.service import _loop, systemd
 from cathedge.service.control import Control
+from cathedge.service.keys import KeyFolder
 from cathedge.service.lane import Lane
 from cathedge.service.sockets import Publisher, bound
 
@@ -25,28 +28,36 @@ class Feed:
     screen: Screen
     pipeline: Pipeline
     loop: bool = False
+    forget_after_s: float = 3600.0
 
 
 class Service:
     """Binds when it is made, so that subscribers can connect while the models load."""
 
-    def __init__(self, publish: str, control: str) -> None:
+    def __init__(self, publish: str, control: str, keys: str | None = None) -> None:
         self.stopping = threading.Event()
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._failures: list[BaseException] = []
-        try:
-            self._publisher = Publisher(bound(self._context, zmq.PUB, publish))
-            self._router = bound(self._context, zmq.ROUTER, control)
-        except BaseException:
-            self._context.destroy(0)
-            raise
+        with ExitStack() as undo:
+            undo.callback(self._context.destroy)
+            key = KeyFolder(Path(keys)).own() if keys else None
+            if keys:  # CURVE alone would admit any client
+                from zmq.auth.thread import ThreadAuthenticator
+
+                doorkeeper = ThreadAuthenticator(self._context)
+                doorkeeper.start()
+                undo.callback(doorkeeper.stop)
+                doorkeeper.configure_curve_callback("cathedge", KeyFolder(Path(keys)))
+            self._publisher = Publisher(bound(self._context, zmq.PUB, publish, key))
+            undo.callback(self._publisher.close)
+            self._router = undo.enter_context(bound(self._context, zmq.ROUTER, control, key))
+            self._undo = undo.pop_all()
 
     def __enter__(self) -> "Service":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._publisher.close()
-        self._context.destroy()
+        self._undo.close()
 
     def run(self, feeds: dict[str, Feed], backend: str) -> None:
         """Until every file has ended or `stopping` is set. A thread's failure is raised here."""
@@ -54,12 +65,17 @@ class Service:
         control = Control(self._router, lanes, self._publisher.stream_id)
         threads = [thread for name, feed in feeds.items() for thread in self._start(lanes[name], feed)]
         status_us = now_us()
+        systemd.notify("READY=1")
         try:
             while not self.stopping.is_set() and any(thread.is_alive() for thread in threads):
                 due_us = min(lane.keep_up() for lane in lanes.values())
                 if now_us() >= status_us:
                     status_us = max(status_us + round(REPEAT_S * 1e6), now_us())
                     self._report(lanes, backend)
+                    for name, lane in lanes.items():
+                        lane.forget_if_idle(feeds[name].forget_after_s)
+                    if all(lane.progresses() for lane in lanes.values()):
+                        systemd.notify("WATCHDOG=1")
                 control.serve(min(due_us, status_us, now_us() + _CHECK_US))
         finally:
             self.stopping.set()

@@ -13,6 +13,7 @@ from cathedge.clock import now_us
 from cathedge.errors import InputError
 from cathedge.protocol import messages
 from cathedge.protocol.commands import MAX_COMMAND_BYTES
+from cathedge.protocol.keys import Key
 from cathedge.protocol.messages import Message
 
 
@@ -24,18 +25,21 @@ def _is_local(endpoint: str) -> bool:
         return False
 
 
-def bound(context: "zmq.Context[zmq.Socket[bytes]]", kind: int, endpoint: str) -> "zmq.Socket[bytes]":
+def bound(context: "zmq.Context[zmq.Socket[bytes]]", kind: int, endpoint: str, key: Key | None) -> "zmq.Socket[bytes]":
     endpoint = endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:")
     if not endpoint.startswith(("tcp://", "ipc://")):
         raise InputError(f"{endpoint}: an endpoint looks like tcp://127.0.0.1:5570 or ipc:///run/cathedge/publish")
-    if not _is_local(endpoint):
-        raise InputError(f"{endpoint}: the sockets are not encrypted, so they bind to loopback or ipc only")
+    if key is None and not _is_local(endpoint):
+        raise InputError(f"{endpoint}: any address but loopback needs `keys` in the profile; see cathedge enrol")
     if endpoint.startswith("ipc://"):  # ZeroMQ would silently take the path from a running service
         with socket.socket(socket.AF_UNIX) as probe:
             if len(endpoint) < 100 and not probe.connect_ex(endpoint.removeprefix("ipc://")):
                 raise InputError(f"{endpoint}: Address already in use")
     made = context.socket(kind)
     made.linger, made.sndhwm, made.rcvhwm, made.maxmsgsize = 200, 64, 16, MAX_COMMAND_BYTES
+    if key:
+        made.curve_server, made.curve_secretkey, made.zap_domain = True, key.secret.encode(), b"cathedge"
+        made.zap_enforce_domain = True
     made.ipv6 = "[" in endpoint
     try:
         made.bind(endpoint)

@@ -1,4 +1,4 @@
-"""The capture loop against the kernel's real `vivid` driver, in a QEMU guest that borrows this machine's Python."""
+"""The kernel's real `vivid` driver and a real systemd, in a QEMU guest that borrows this machine's Python."""
 
 import re
 import shutil
@@ -11,21 +11,27 @@ import pytest
 from support import ROOT
 
 pytestmark = pytest.mark.extras
-CHECKS = re.findall(r"^def (check_\w+)", (Path(__file__).parent / "inside.py").read_text(), re.MULTILINE)
+HERE = Path(__file__).parent
+CHECKS = re.findall(
+    r"^def (check_\w+)", (HERE / "inside.py").read_text() + (HERE / "under_systemd.py").read_text(), re.M
+)
 VIVID = "n_devs=2 multiplanar=1,2 node_types=0x101,1 num_inputs=2,2 input_types=12,12 num_outputs=1,1 output_types=1,1"
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
 {modules}
-mount -t tmpfs root /new
+mount -t tmpfs -o mode=755 root /new
 cd /new
-mkdir dev proc sys tmp etc
+mkdir dev proc sys tmp etc run
 for name in bin sbin lib lib64; do ln -s usr/$name $name; done
 {mounts}
 mount --move /dev dev
 mount -t proc proc proc
 mount -t sysfs sys sys
-exec switch_root /new /bin/sh -c 'PATH=/usr/bin HOME=/tmp {python} -B -u {job}; busybox poweroff -f'
+exec switch_root /new /bin/sh -c 'export PATH=/usr/bin HOME=/tmp
+{python} -B -u {here}/inside.py
+{python} -B {here}/under_systemd.py install
+exec /lib/systemd/systemd --unit=check.service --show-status=no'
 """
 
 
@@ -73,7 +79,7 @@ def console(tmp_path_factory):
             modules="\n".join(f"insmod /{Path(path).name}" for path in modules) + f" {VIVID}",
             mounts="\n".join(f"mkdir -p .{path}; mount {options} share{n} .{path}" for n, path in enumerate(shares)),
             python=sys.executable,
-            job=Path(__file__).parent / "inside.py",
+            here=HERE,
         )
     )
     (root / "init").chmod(0o755)

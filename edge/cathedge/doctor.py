@@ -1,0 +1,145 @@
+"""`cathedge doctor`: each thing that the service needs, and for each failure its cause and its cure."""
+
+import importlib.metadata
+import platform
+import shutil
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from cathedge import client
+from cathedge.capture.field import overview, shows_anatomy
+from cathedge.capture.source import Frame, Source
+from cathedge.errors import InputError
+from cathedge.files import replacing
+from cathedge.inference.bundle import load_bundle
+from cathedge.inference.choosing import gpu_lack, open_backend
+from cathedge.profile import Input, Profile
+from cathedge.protocol.messages import LaneStatus, Status
+from cathedge.service.service import Service
+from cathedge_kernels import DeviceError
+
+_FIRST_FRAME_S = 3.0
+_HOTTEST_C = 90.0  # Jetsons and most x86 parts slow down a little above this
+_LEAST_FREE_BYTES = 500 << 20
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: str
+    ok: bool
+    detail: str
+    cure: str | None = None
+
+
+def attempt(check: str, test: Callable[[], str], cure: str) -> Finding:
+    try:
+        return Finding(check, True, test())
+    except (InputError, DeviceError) as error:
+        return Finding(check, False, str(error), cure)
+
+
+def examine(profile: Profile, source_of: Callable[[Input], Source]) -> Iterator[Finding]:
+    """A running service holds the inputs and the ports, so it is asked about them instead."""
+    models = Path(profile.models) if profile.models else None
+    yield (
+        bundle := attempt(
+            "models", lambda: load_bundle(models).manifest.training[0], "install cathedge or copy the bundle again"
+        )
+    )
+    lanes = _running_lanes(profile)
+    if bundle.ok:
+        yield attempt("back end", lambda: _backend(profile, models), 'install what it names, or set backend = "cpu"')
+    for lane, one in profile.inputs.items():
+        test = partial(_input, one, source_of) if lanes is None else partial(_running_input, lanes.get(lane))
+        yield attempt(f"input {lane}", test, "check the cable, the monitor's output, and the profile's source and pane")
+    ports = partial(_ports, profile) if lanes is None else lambda: "a running cathedge answers on them"
+    yield attempt("ports", ports, "stop what holds them, or mend publish, control and keys in the profile")
+    yield attempt("clock", _clock, "boot with a precise clock source, such as clocksource=tsc")
+    yield attempt("heat", _heat, "clear the vents and check the fan")
+    yield attempt("disk", partial(_disk, profile), "free some space; the engine cache and the logs need it")
+
+
+def _running_lanes(profile: Profile) -> dict[str, LaneStatus] | None:
+    endpoint = profile.publish.replace("//*:", "//127.0.0.1:").replace("//0.0.0.0:", "//127.0.0.1:")
+    try:
+        with Service(profile.publish, profile.control, profile.keys):
+            return None
+    except InputError as error:
+        if "in use" not in str(error):
+            return None
+    with client.Subscriber(
+        endpoint, ("status",), Path(profile.keys, "box.key") if profile.keys else None
+    ) as subscriber:
+        status = subscriber.wait("status", Status, 1.0)
+    return status.lanes if status else None
+
+
+def _running_input(lane: LaneStatus | None) -> str:
+    if lane is None or lane.fault:
+        raise InputError(f"the running service says: {lane.fault if lane else 'it has no such lane'}")
+    return f"the running service says: {lane.source.value}, {lane.pictures} pictures"
+
+
+def _backend(profile: Profile, models: Path | None) -> str:
+    name = open_backend(profile.backend, load_bundle(models), Path(profile.engines) if profile.engines else None).name
+    lack = gpu_lack() if profile.backend == "auto" else None
+    return f"{name} ({lack})" if lack else name
+
+
+def _input(one: Input, source_of: Callable[[Input], Source]) -> str:
+    one.job()
+    deadline, fault = time.monotonic() + _FIRST_FRAME_S, "it gives no frames"
+    for frame in source_of(one).frames():
+        if isinstance(frame, Frame):
+            one.xray_may_be_on(frame.picture)
+            shown = "X-ray" if shows_anatomy(overview(one.develop(one.cut(frame.picture)))) else "no X-ray just now"
+            return "{1}x{0}, showing {2}".format(*frame.picture.shape, shown)
+        fault = frame.fault or fault
+        if time.monotonic() > deadline:
+            break
+    raise InputError(fault)
+
+
+def _ports(profile: Profile) -> str:
+    with Service(profile.publish, profile.control, profile.keys):
+        return f"{profile.publish} and {profile.control} are free"
+
+
+def _clock() -> str:
+    stamps = sorted({time.monotonic_ns() for _ in range(2000)})
+    if len(stamps) < 20:
+        raise InputError("the monotonic clock moves in steps too coarse to time pictures by")
+    return f"monotonic, with steps of at most {(stamps[-1] - stamps[0]) // (len(stamps) - 1)} ns"
+
+
+def _heat(sensors: Path = Path("/sys/class/thermal")) -> str:
+    readings = []
+    for sensor in sensors.glob("thermal_zone*/temp"):
+        try:
+            readings.append(int(sensor.read_bytes()) / 1000)
+        except (OSError, TypeError, ValueError):  # a powered-down zone refuses to be read
+            continue
+    if readings and max(readings) > _HOTTEST_C:
+        raise InputError(f"{max(readings):.0f} °C, at which the processor slows down")
+    return f"{max(readings):.0f} °C" if readings else "not measured: this machine shows no sensors"
+
+
+def _disk(profile: Profile) -> str:
+    wanted = Path(profile.engines or Path.home()).resolve()
+    folder = next(path for path in (wanted, *wanted.parents) if path.exists())
+    if (free := shutil.disk_usage(folder).free) < _LEAST_FREE_BYTES:
+        raise InputError(f"only {free >> 20} MiB are free at {folder}")
+    return f"{free / 2**30:.1f} GiB free at {folder}"
+
+
+def write_support_bundle(path: Path, findings: list[Finding], profile: Profile | None) -> None:
+    """No pictures and no keys."""
+    packages = {one.name: one.version for one in importlib.metadata.distributions()}
+    machine = {"platform": platform.platform(), "python": platform.python_version(), "packages": packages}
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in (("findings", findings), ("profile", profile), ("machine", machine)):
+            archive.writestr(f"{name}.json", msgspec.json.format(msgspec.json.encode(content)))
