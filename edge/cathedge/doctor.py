@@ -13,7 +13,7 @@ import msgspec
 
 from cathedge import client
 from cathedge.capture.field import overview, shows_anatomy
-from cathedge.capture.source import Frame, Source
+from cathedge.capture.source import Source, first_seconds
 from cathedge.errors import InputError
 from cathedge.files import replacing
 from cathedge.inference.bundle import load_bundle
@@ -92,16 +92,10 @@ def _backend(profile: Profile, models: Path | None) -> str:
 
 def _input(one: Input, source_of: Callable[[Input], Source]) -> str:
     one.job()
-    deadline, fault = time.monotonic() + _FIRST_FRAME_S, "it gives no frames"
-    for frame in source_of(one).frames():
-        if isinstance(frame, Frame):
-            one.xray_may_be_on(frame.picture)
-            shown = "X-ray" if shows_anatomy(overview(one.develop(one.cut(frame.picture)))) else "no X-ray just now"
-            return "{1}x{0}, showing {2}".format(*frame.picture.shape, shown)
-        fault = frame.fault or fault
-        if time.monotonic() > deadline:
-            break
-    raise InputError(fault)
+    picture = next(first_seconds(source_of(one), _FIRST_FRAME_S)).picture
+    one.xray_may_be_on(picture)
+    shown = "X-ray" if shows_anatomy(overview(one.develop(one.cut(picture)))) else "no X-ray just now"
+    return f"{picture.shape[1]}x{picture.shape[0]}, showing {shown}"
 
 
 def _ports(profile: Profile) -> str:

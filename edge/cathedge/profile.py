@@ -26,6 +26,11 @@ class Input(Screen, frozen=True, kw_only=True):
         return Job(read_document(Path(self.init), Init) if self.init else None, self.mm_per_px, self)
 
 
+class Recording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    folder: str
+    max_gb: Annotated[float, Meta(gt=0, le=1e6)] = 20.0  # of the whole folder
+
+
 class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: Literal[1] = 1
     backend: BackendName = "auto"
@@ -35,6 +40,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     control: str = CONTROL
     keys: str | None = None  # a key folder; with it, both sockets speak CURVE
     forget_after_minutes: Annotated[float, Meta(gt=0, le=1e5)] = 60.0  # without a new picture, the case has ended
+    record: Recording | None = None
     xray: Input = Input()
     xray_b: Input | None = None
 
@@ -59,6 +65,7 @@ def read_profile(path: Path) -> Profile:
         models=beside(profile.models),
         engines=beside(profile.engines),
         keys=beside(profile.keys),
+        record=profile.record and structs.replace(profile.record, folder=beside(profile.record.folder) or "."),
         xray=placed(profile.xray),
         xray_b=second,
     )

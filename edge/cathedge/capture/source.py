@@ -1,5 +1,6 @@
 """What every source gives."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -35,6 +36,21 @@ class Source:
     frames: Callable[[], Iterator[Frame | NoFrame]]  # from the start, at each call
     is_video: bool  # a frame may repeat the picture before
     is_device: bool = False
+
+
+def first_seconds(source: Source, seconds: float) -> Iterator[Frame]:
+    """Raises InputError, with the device's fault, if no frame comes in that time."""
+    deadline, fault, start_s = time.monotonic() + seconds, "it gives no frames", None
+    for frame in source.frames():
+        if isinstance(frame, Frame):
+            start_s = frame.time_s if start_s is None else start_s
+            if frame.time_s - start_s > seconds:
+                return
+            yield frame
+        elif time.monotonic() > deadline:
+            raise InputError(frame.fault or fault)
+        else:
+            fault = frame.fault or fault
 
 
 def check_size(name: object, width: int, height: int) -> None:

@@ -77,19 +77,14 @@ def run(
 ) -> None:
     """Run the service: track a live input and publish over ZeroMQ. A file is played at its own pace."""
     from cathedge.cli import setup
-    from cathedge.service.service import Feed, Service
+    from cathedge.service.service import Service
 
     xray = {"source": source, "init": init, "mm_per_px": mm_per_px, "fps": fps}
     profile = setup.profile_with(config, dict(xray), backend=backend, models=models, publish=publish, control=control)
     with Service(profile.publish, profile.control, profile.keys) as service:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: service.stopping.set())
-        feeds = {}
-        for lane, one in profile.inputs.items():
-            job, frames = one.job(), setup.source_of(one)
-            feeds[lane] = Feed(
-                frames, job.screen, setup.pipeline_for(profile, job), loop, 60 * profile.forget_after_minutes
-            )
+        feeds = {lane: setup.feed_for(profile, lane, loop) for lane in profile.inputs}
         running_on = feeds["a"].pipeline.backend.name
         print(f"publishing on {profile.publish}, commands on {profile.control}, back end {running_on}", file=sys.stderr)
         service.run(feeds, running_on)

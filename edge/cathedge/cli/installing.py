@@ -53,3 +53,57 @@ def enrol(
     out = out or Path(f"{name}.key")
     KeyFolder(keys).enrol(name, out)
     print(f"{name} may now connect. Move {out} to it, and keep that file secret.")
+
+
+@app.command()
+def propose(
+    source: Annotated[str, Argument(help="A device or a clip, showing live X-ray.")],
+    measure: Annotated[
+        tuple[float, float, float, float, float] | None,
+        Option(metavar="X1 Y1 X2 Y2 MM", help="The ends of an object of known length at the heart's height."),
+    ] = None,
+) -> None:
+    """Print a profile with the pane, masks and polarity that three seconds of X-ray suggest."""
+    import math
+
+    import msgspec
+
+    from cathedge.capture.proposal import propose
+    from cathedge.capture.source import first_seconds
+    from cathedge.cli import setup
+
+    xray: dict[str, object] = {"source": source if source.startswith("sim:") else str(Path(source).absolute())}
+    if measure:
+        xray["mm_per_px"] = round(measure[4] / max(math.dist(measure[:2], measure[2:4]), 1e-9), 4)
+    screen = propose(
+        frame.picture for frame in first_seconds(setup.source_of(setup.profile_with(None, xray).xray), 3.0)
+    )
+    print(
+        "# Proposed from the pictures. Check it: a mask that misses a name lets it into recordings.\nformat = 1\n\n[xray]"
+    )
+    for key, value in (xray | {"pane": screen.pane, "masks": screen.masks, "inverted": screen.inverted}).items():
+        print(key, "=", msgspec.json.encode(value).decode())  # these values are written alike in JSON and TOML
+
+
+@app.command()
+def replay(
+    recording: Annotated[Path, Argument(help="An .mcap file from a profile's [record] folder.")],
+    backend: options.Backend = "cpu",
+    models: options.Models = None,
+) -> None:
+    """Track a recording again: one line of JSON for each picture. Exits with 1 if any differs from the recorded."""
+    import sys
+
+    import msgspec
+
+    from cathedge.cli import setup
+    from cathedge.pipeline import Pipeline
+    from cathedge.service.recording import replay
+
+    runner, bundle = setup.models_for(setup.profile_with(None, {}, backend=backend, models=models))
+    pictures = differing = 0
+    for now, then in replay(recording, lambda job: Pipeline(runner, bundle.judges, job)):
+        print(msgspec.json.encode(msgspec.structs.replace(now, seq=pictures)).decode())
+        pictures, differing = pictures + 1, differing + (now != then)
+    print(f"{pictures} pictures, of which {differing} differ from the recording", file=sys.stderr)
+    raise Exit(1 if differing else 0)

@@ -14,6 +14,7 @@ from cathedge.inference.bundle import Bundle, load_bundle
 from cathedge.inference.choosing import open_backend
 from cathedge.pipeline import Job, Pipeline
 from cathedge.profile import Input, Profile, read_profile
+from cathedge.service.service import Feed
 
 
 def profile_with(config: Path | None, xray: dict[str, object], **box: object) -> Profile:
@@ -56,6 +57,22 @@ def models_for(profile: Profile) -> tuple[Backend, Bundle]:
 def pipeline_for(profile: Profile, job: Job) -> Pipeline:
     backend, bundle = models_for(profile)
     return Pipeline(backend, bundle.judges, job)
+
+
+def feed_for(profile: Profile, lane: str, loop: bool) -> Feed:
+    one = profile.inputs[lane]
+    job, source, forget_after_s = one.job(), source_of(one), 60 * profile.forget_after_minutes
+    if not profile.record:
+        return Feed(source, one, pipeline_for(profile, job), loop, forget_after_s)
+    if source.is_device and not one.pane:
+        raise InputError(
+            "a device is recorded only with a `pane` in the profile, as the rest of a screen names the patient"
+        )
+    from cathedge.service.recording import RecordedPipeline, Recorder
+
+    backend, bundle = models_for(profile)
+    recorder = Recorder(Path(profile.record.folder), lane, int(profile.record.max_gb * 1e9))
+    return Feed(source, one, RecordedPipeline(backend, bundle.judges, job, recorder), loop, forget_after_s, recorder)
 
 
 def check_distinct(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:

@@ -84,6 +84,7 @@ class LaneStatus(Struct, frozen=True, kw_only=True):
     pictures: Annotated[int, Meta(description="Tracked and published.")]
     interval_ms: Annotated[float, Meta(description="Between X-ray pictures.")]
     latency_ms: Annotated[float | None, Meta(description="Captured to published, for the last picture.")]
+    recording: Annotated[str, Meta(description='"off", "on", or "stopped: " and the reason.')]
 
 
 class Status(Message, frozen=True, kw_only=True):

@@ -120,7 +120,7 @@ class Lane:
         self._publisher.publish(self.name, "tracks", tracks)
         self._said, self._said_us = tracks, now_us()
 
-    def status(self) -> LaneStatus:
+    def status(self, recording: str) -> LaneStatus:
         return LaneStatus(
             source=self._said.source,
             fault=self.liveness.fault,
@@ -131,4 +131,5 @@ class Lane:
             pictures=self._pictures,
             interval_ms=self.liveness.interval_us / 1000,
             latency_ms=self._latency_ms,
+            recording=recording,
         )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import zmq
 
@@ -19,6 +20,9 @@ from cathedge.service.keys import KeyFolder
 from cathedge.service.lane import Lane
 from cathedge.service.sockets import Publisher, bound
 
+if TYPE_CHECKING:
+    from cathedge.service.recording import Recorder
+
 _CHECK_US = 20_000  # a new picture can bring a deadline forward, and a fault can come at any time
 
 
@@ -29,6 +33,7 @@ class Feed:
     pipeline: Pipeline
     loop: bool = False
     forget_after_s: float = 3600.0
+    recorder: "Recorder | None" = None
 
 
 class Service:
@@ -71,7 +76,7 @@ class Service:
                 due_us = min(lane.keep_up() for lane in lanes.values())
                 if now_us() >= status_us:
                     status_us = max(status_us + round(REPEAT_S * 1e6), now_us())
-                    self._report(lanes, backend)
+                    self._report(lanes, feeds, backend)
                     for name, lane in lanes.items():
                         lane.forget_if_idle(feeds[name].forget_after_s)
                     if all(lane.progresses() for lane in lanes.values()):
@@ -81,14 +86,19 @@ class Service:
             self.stopping.set()
             for lane in lanes.values():
                 lane.end()
-            self._report(lanes, backend)
+            self._report(lanes, feeds, backend)
             for thread in threads:
                 thread.join(2.0)
+            for feed in feeds.values():
+                if feed.recorder:
+                    feed.recorder.close()
         if self._failures:
             raise self._failures[0]
 
-    def _report(self, lanes: dict[str, Lane], backend: str) -> None:
-        states = {name: lane.status() for name, lane in lanes.items()}
+    def _report(self, lanes: dict[str, Lane], feeds: dict[str, Feed], backend: str) -> None:
+        states = {
+            name: lanes[name].status(feed.recorder.state if feed.recorder else "off") for name, feed in feeds.items()
+        }
         self._publisher.publish("a", "status", Status(source=states["a"].source, backend=backend, lanes=states))
 
     def _start(self, lane: Lane, feed: Feed) -> list[threading.Thread]:
