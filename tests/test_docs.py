@@ -58,3 +58,10 @@ def test_links_lead_somewhere(page):
         path = page.parent / (target or page.name)
         assert path.exists(), target
         assert not heading or f"# {heading.replace('-', ' ')}\n" in path.read_text().lower(), heading
+
+
+def test_every_hazard_names_tests_that_exist():
+    source = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    named = re.findall(r"`((?:test|check)_\w+)`", (DOCS / "hazards.md").read_text())
+    assert len(named) > 30
+    assert [name for name in named if f"def {name}(" not in source] == []

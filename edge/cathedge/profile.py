@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
+from cathedge.board import Board
 from cathedge.capture.screen import Screen
 from cathedge.documents import read_document
 from cathedge.pipeline import Job
@@ -40,6 +41,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     control: str = CONTROL
     keys: str | None = None  # a key folder; with it, both sockets speak CURVE
     forget_after_minutes: Annotated[float, Meta(gt=0, le=1e5)] = 60.0  # without a new picture, the case has ended
+    board: Board | None = None
     record: Recording | None = None
     xray: Input = Input()
     xray_b: Input | None = None

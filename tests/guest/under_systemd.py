@@ -15,7 +15,7 @@ FILES = {
     "/etc/machine-id": "",
     "/etc/passwd": "root:x:0:0::/tmp:/bin/sh\ncathedge:x:900:900::/nonexistent:/bin/false\n",
     "/etc/group": "root:x:0:\nvideo:x:44:\ncathedge:x:900:\n",
-    "/etc/cathedge/box.toml": '[xray]\nsource = "/dev/video0"\npane = [0, 200, 64, 64]\nmm_per_px = 0.33\n',
+    "/etc/cathedge/box.toml": 'backend = "cpu"\n[xray]\nsource = "/dev/video0"\npane = [0, 200, 64, 64]\nmm_per_px = 0.33\n',
     UNITS / "check.service": f"""[Unit]
 Wants=cathedge.service
 After=cathedge.service
@@ -34,10 +34,10 @@ def install():
     for name, text in FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    shutil.copy(Path(__file__).parents[2] / "systemd/cathedge.service", UNITS)
-    for folder in ("/opt", "/var/tmp", "/var/cache"):
+    shutil.copytree(Path(__file__).parents[2] / "systemd", UNITS, dirs_exist_ok=True)
+    for folder in ("/opt/cathedge", "/var/tmp", "/var/cache"):
         Path(folder).mkdir(parents=True, exist_ok=True)
-    Path("/opt/cathedge").symlink_to(sys.prefix)
+    Path("/opt/cathedge/current").symlink_to(sys.prefix)
     os.chown("/dev/video0", 0, 44)  # as udev would
     Path("/dev/video0").chmod(0o660)
 

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 from enum import Enum
-from statistics import median
+from statistics import median, median_low
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Cues:
     of_usual: float = 0.5  # a codec polishing a repeated picture changes it far less than new pictures do
     moved_grey: float = 7.0
     moved_tiles: int = 4  # a clock or a cursor touches fewer
-    replay: float = 0.3  # how much nearer to an old picture than to the last one
+    replay: float = 0.3  # how much nearer to an old picture than pictures are to each other
 
 
 CUES = Cues()
@@ -47,6 +47,7 @@ class Gate:
         self._usual: deque[float] = deque(maxlen=9)
         self._sketches = np.zeros((_REMEMBERED, _SKETCH), np.int16)
         self._sketch = np.zeros(_SKETCH, np.int16)
+        self._steps: deque[int] = deque(maxlen=9)
         self._count = 0
 
     def judge(self, picture: Picture) -> Novelty:
@@ -87,7 +88,9 @@ class Gate:
 
     def _recurs(self, blocks: Indices) -> bool:
         sketch = blocks[np.arange(_SKETCH) * (len(blocks) - 1) // _SKETCH]
-        limit, self._sketch = int(CUES.replay * np.abs(sketch - self._sketch).sum()), sketch
+        step, self._sketch = int(np.abs(sketch - self._sketch).sum()), sketch
+        self._steps.append(step)
+        limit = int(CUES.replay * min(step, median_low(self._steps)))  # after a test card, every old picture is nearer
         found = _pixels.nearest(self._sketches[: self._count], sketch, limit)
         if found < 0:
             self._sketches[self._count % _REMEMBERED] = sketch

@@ -48,7 +48,7 @@ def _boxes(mask: Mask) -> list[Rectangle]:
 
 
 def _is_inverted(pane: Picture, clear: Mask) -> bool:
-    """Wires, catheters and bone edges are thin and dense, so fine detail is skewed to the side that dense things take."""
+    """Wires and catheters are thin and dense, so fine detail is skewed to the side that dense things take."""
     small = cv2.resize(pane, (384, 384), interpolation=cv2.INTER_AREA)
     detail = cv2.blur(small.astype(np.float32), (3, 3)) - cv2.medianBlur(small, 15)
     kept = cv2.resize(clear.astype(np.uint8), (384, 384), interpolation=cv2.INTER_NEAREST)[12:-12, 12:-12] > 0

@@ -22,5 +22,8 @@ def build(
     from cathedge.inference.gpu.engines import default_cache
 
     profile = setup.profile_with(config, {}, models=models, engines=out and str(out))
+    if profile.backend in ("cpu", "cuda"):
+        print(f"The back end {profile.backend} uses no engines.")
+        return
     for line in build_engines(setup.bundle_for(profile).detector, Path(profile.engines or default_cache())):
         print(line, flush=True)

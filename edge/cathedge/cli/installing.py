@@ -78,9 +78,7 @@ def propose(
     screen = propose(
         frame.picture for frame in first_seconds(setup.source_of(setup.profile_with(None, xray).xray), 3.0)
     )
-    print(
-        "# Proposed from the pictures. Check it: a mask that misses a name lets it into recordings.\nformat = 1\n\n[xray]"
-    )
+    print("# Check this: a mask that misses a name lets it into recordings.\nformat = 1\n\n[xray]")
     for key, value in (xray | {"pane": screen.pane, "masks": screen.masks, "inverted": screen.inverted}).items():
         print(key, "=", msgspec.json.encode(value).decode())  # these values are written alike in JSON and TOML
 
@@ -107,3 +105,12 @@ def replay(
         pictures, differing = pictures + 1, differing + (now != then)
     print(f"{pictures} pictures, of which {differing} differ from the recording", file=sys.stderr)
     raise Exit(1 if differing else 0)
+
+
+@app.command()
+def board(config: options.Config = None) -> None:
+    """Set the power mode and clocks that the profile asks for. Needs root; the unit runs it at each boot."""
+    from cathedge.cli import setup
+
+    if settings := setup.profile_with(config, {}).board:
+        settings.apply()

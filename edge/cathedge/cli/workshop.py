@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from cathedge.cli import options
 
@@ -98,6 +98,17 @@ def export(
 
     stages.export(checkpoint, out, _radiographs(backgrounds), judge_clips, seed, credit)
     print(f"wrote {out}; use it with --models")
+
+
+@evaluate.command()
+def soak(minutes: Annotated[float, Option(min=0.5, max=10_000)] = 30) -> None:
+    """Run the service on an interrupted simulated screen. Exits with 1 on a crash, a leak, or a stale overlay."""
+    from cathedge_export.evaluation import soak, tables
+
+    figures = soak.soak(minutes)
+    tables.show("soak, simulated", {f"{minutes:g} minutes": figures})
+    sound = not figures["exit_status"] and not figures["valid_without_signal"] and figures["valid_percent"] > 50
+    raise Exit(0 if sound and figures["growth_percent"] < soak.MOST_GROWTH_PERCENT else 1)
 
 
 @evaluate.command()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -33,10 +33,18 @@ class Setup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fps: Annotated[float, Meta(ge=0.1, le=1000)] | None = None  # by default the scenario chooses
     seconds: Annotated[float, Meta(gt=0, le=1e6)] = 10.0
     pictures: Annotated[int, Meta(ge=1)] | None = None  # in place of `seconds`
+    screen: Literal["1080p", "4k"] | None = None  # shown on a 60 Hz monitor, beside a clock and an ECG
+    interrupted: bool = False  # on that monitor: by a released pedal, a replay, a test card and a pulled cable
 
     def __post_init__(self) -> None:
         if self.scenario not in SCENARIOS:
             raise InputError(f"no scenario {self.scenario!r}; there are: {', '.join(SCENARIOS)}")
+        if (
+            (self.interrupted and not self.screen)
+            or (self.screen == "1080p" and self.side > 1080)
+            or (self.screen and self.side > 2160)
+        ):
+            raise InputError("simulator: `interrupted` needs a `screen`, and the picture must fit on it")
 
 
 def _sinus(count: int | None = None, tilt_rad: tuple[float, float] = (-0.7, 0.7)) -> Callable[[Generator], Shape]:

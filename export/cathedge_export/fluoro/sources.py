@@ -8,6 +8,7 @@ from cathedge.arrays import Floats
 from cathedge.capture.source import Frame, Source
 from cathedge.documents import explain
 from cathedge.errors import InputError
+from cathedge_export.fluoro.monitor import on_screen
 from cathedge_export.fluoro.scenarios import Setup, build
 from cathedge_export.fluoro.scene import Camera, Shot
 
@@ -35,4 +36,6 @@ def film(setup: Setup, backgrounds: list[Floats] | None = None) -> Iterator[tupl
 
 def simulated_source(name: str, fps: float | None = None) -> Source:
     setup = parse(name, fps)
+    if screen := setup.screen:
+        return Source(lambda: on_screen((frame for frame, _ in film(setup)), screen, setup.interrupted), is_video=True)
     return Source(lambda: (frame for frame, _ in film(setup)), is_video=False)

@@ -1,0 +1,96 @@
+"""X-ray as it comes over a cable: repeated, beside graphics, and interrupted."""
+
+import itertools
+import json
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cathedge.capture.opening import open_source
+from cathedge.capture.screen import Screen
+from cathedge.capture.source import Frame
+from cathedge.errors import InputError
+from cathedge.pipeline import Job
+from cathedge.protocol.commands import Command, Init, Marks
+from cathedge.service.control import Control
+from cathedge_export.evaluation.soak import soak
+from cathedge_export.fluoro.monitor import HZ, Phase, on_screen, pane_on, phase_at
+from support import SHARED, clip, needs_shared, tracked
+
+
+def assert_same_on_screen(backend, bundle, frames, clicks, mm_per_px, screen, with_pane):
+    pane = pane_on(screen, *frames[0].picture.shape)
+
+    def run(pictures, corner, layout):
+        init = Init(catheters=[Marks(name="t", electrodes=[tuple(point) for point in np.add(clicks, corner).tolist()])])
+        return tracked(backend, bundle, pictures, Job(init, mm_per_px, layout), is_video=True)
+
+    direct = run(frames, (0, 0), Screen())
+    shown = run(on_screen(iter(frames), screen), pane[:2], Screen(pane=pane if with_pane else None))
+    assert [tracks.frame for tracks in shown] == [round(frame.time_s * HZ) for frame in frames]
+    assert all(tracks.catheters[0].valid for tracks in shown)
+    ours, theirs = (np.array([tracks.catheters[0].electrodes for tracks in one]) for one in (direct, shown))
+    assert np.linalg.norm(theirs - pane[:2] - ours, axis=2).mean(axis=1).max() * mm_per_px < 0.2
+
+
+@pytest.mark.parametrize(("screen", "with_pane"), [("1080p", True), ("1080p", False), ("4k", True)])
+def test_one_message_for_each_picture_and_the_same_tracks(backend, bundle, screen, with_pane):
+    plain = clip()
+    assert_same_on_screen(
+        backend, bundle, plain.frames[:8], plain.clicks(), plain.frames[0].mm_per_px, screen, with_pane
+    )
+
+
+@needs_shared
+@pytest.mark.parametrize("with_pane", [True, False])
+@pytest.mark.parametrize("name", ["plain-1024", "plain-512", "low-dose-512"])
+def test_also_for_the_independent_clips(backend, bundle, name, with_pane):
+    truth = json.loads((SHARED / f"exam/drawn/{name}.json").read_text())
+    frames = list(open_source(str(SHARED / f"exam/drawn/{name}.mp4"), truth["fps"]).frames())
+    assert_same_on_screen(backend, bundle, frames, truth["clicks"], truth["mm_per_px"], "1080p", with_pane)
+
+
+def test_only_live_xray_is_valid_and_names_outlast_interruptions(backend, bundle):
+    plain = clip(pictures=150)
+    frames = (item for item in on_screen(iter(plain.frames), "1080p", interrupted=True) if isinstance(item, Frame))
+    messages = tracked(backend, bundle, frames, Job(screen=Screen(pane=pane_on("1080p", 512, 512))), is_video=True)
+    wanted = {Phase.LIVE: "live", Phase.REPLAY: "replay", Phase.BARS: "no_signal"}
+    assert [tracks.source for tracks in messages] == [wanted[phase_at(tracks.frame / HZ)] for tracks in messages]
+    names = set()
+    for source, run in itertools.groupby(messages, lambda tracks: tracks.source):
+        valid = [{c.name for c in tracks.catheters if c.valid} for tracks in run]
+        assert all(valid[2:]) if source == "live" else not any(valid)
+        names.update(*valid)
+    assert len(names) == 2
+
+
+@pytest.mark.extras
+def test_a_short_soak():
+    figures = soak(0.7)
+    assert (figures["exit_status"], figures["valid_without_signal"], figures["source_states"]) == (0, 0, 4)
+    assert figures["valid_percent"] > 80
+    assert figures["garbage_commands"] > 0
+
+
+WORDS = st.sampled_from(
+    ["command", "start", "drop", "pin", "name", "catheter", "tip", "frame", "lane", "a", "outlines"]
+)
+VALUES = st.recursive(
+    WORDS | st.floats() | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner)
+)
+COMMANDS = st.builds(
+    lambda word, rest: json.dumps(rest | {"command": word}).encode(), WORDS, st.dictionaries(WORDS, VALUES)
+)
+
+
+@given(COMMANDS | st.binary())
+def test_any_command_is_understood_or_refused_plainly(body):
+    try:
+        command = Control(None, {"a": None}, "stream")._check(body)
+    except InputError as error:
+        assert 0 < len(str(error)) <= 300
+    else:
+        assert msgspec.json.decode(msgspec.json.encode(command), type=Command) == command

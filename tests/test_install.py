@@ -1,0 +1,54 @@
+"""A wheel, installed offline by the installer, and used far from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from cathedge.board import Board
+from cathedge.errors import InputError
+from support import ROOT
+
+
+@pytest.mark.extras
+def test_the_installer_repeats_upgrades_and_rolls_back(tmp_path):
+    wheels, root = tmp_path / "wheels", tmp_path / "root"
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", ROOT, "--wheel-dir", wheels], check=True)
+    current, profile = root / "opt/cathedge/current", root / "etc/cathedge/box.toml"
+
+    def install(*arguments):
+        environment = {"DESTDIR": str(root), "PYTHON": sys.executable, "PATH": os.defpath}
+        done = subprocess.run([ROOT / "firmware_config/install.sh", *arguments], env=environment)
+        return done.returncode, current.resolve()
+
+    assert install("--roll-back")[0] == 2
+    first = install(wheels, ROOT / "firmware_config/x86.toml")
+    demo = subprocess.run(
+        [current / "bin/cathedge", "demo", "--seconds", "2"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (first[0], demo.returncode, "median 0." in demo.stdout) == (0, 0, True), demo.stderr
+
+    profile.write_text("# the site's own")
+    assert install(wheels, ROOT / "firmware_config/x86.toml") == first
+    shutil.copy(next(wheels.glob("mcap-*")), wheels / "other-1.0-py3-none-any.whl")
+    status, upgraded = install(wheels, ROOT / "firmware_config/x86.toml")
+    assert (status, upgraded != first[1]) == (0, True)
+    next(wheels.glob("numpy-*")).unlink()
+    assert install(wheels, ROOT / "firmware_config/x86.toml") == (1, upgraded)  # a broken release changes nothing
+    assert install("--roll-back") == first
+    assert profile.read_text() == "# the site's own"
+    assert {path.name for path in root.glob("etc/systemd/system/*")} == {path.name for path in ROOT.glob("systemd/*")}
+
+
+def test_board_settings_reach_the_vendor_tools(tmp_path, monkeypatch):
+    for tool, status in (("nvpmodel", 0), ("jetson_clocks", 1)):
+        (tmp_path / tool).write_text(f'#!/bin/sh\necho {tool} "$@" >>{tmp_path}/calls; echo not root; exit {status}')
+        (tmp_path / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match="jetson_clocks failed: not root"):
+        Board(family="jetson", power_mode=2, fixed_clocks=True).apply()
+    assert (tmp_path / "calls").read_text() == "nvpmodel -m 2\njetson_clocks\n"
+    with pytest.raises(InputError, match="cpupower is not installed"):
+        Board(family="x86", fixed_clocks=True).apply()
