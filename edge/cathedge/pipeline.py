@@ -161,7 +161,7 @@ class Pipeline:
         if report and reference.valid:
             position = self._job.screen.to_source(report.electrodes[-1])
             reference.compensator = reference.compensator or Compensator(position)
-            reference.compensator.update(position, exposure.time_s, self._tracker.working_mm_per_px)
+            reference.compensator.update(position, exposure.time_s, self._tracker.scale.mm_per_px)
 
     def _message(self, arrival: Arrival) -> Tracks:
         height, width = arrival.frame.picture.shape

@@ -108,7 +108,8 @@ def test_the_doctor_passes_a_sound_box_and_bundles_no_secret(files, tmp_path):
 
 def test_the_doctor_names_each_failure(files, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as squatter:
-        text = f'backend = "cuda"\npublish = "tcp://127.0.0.1:{squatter.getsockname()[1]}"\ncontrol = "{free_endpoint()}"\n'
+        taken = f"tcp://127.0.0.1:{squatter.getsockname()[1]}"
+        text = f'backend = "cuda"\npublish = "{taken}"\ncontrol = "{free_endpoint()}"\n'
         _, failed = examined(tmp_path, f'{text}[xray]\nsource = "{files.video}"\npane = [0, 0, 600, 600]')
     assert list(failed) == ["back end", "input a", "ports"]
     assert "does not fit in the 512x512" in failed["input a"]

@@ -94,3 +94,8 @@ def test_any_command_is_understood_or_refused_plainly(body):
         assert 0 < len(str(error)) <= 300
     else:
         assert msgspec.json.decode(msgspec.json.encode(command), type=Command) == command
+
+
+def test_a_kept_pane_does_not_keep_its_screen():
+    screen, frame = Screen(pane=(10, 10, 64, 64)), np.zeros((1080, 1920), np.uint8)
+    assert not np.shares_memory(screen.develop(screen.cut(frame)), frame)

@@ -15,7 +15,8 @@ FILES = {
     "/etc/machine-id": "",
     "/etc/passwd": "root:x:0:0::/tmp:/bin/sh\ncathedge:x:900:900::/nonexistent:/bin/false\n",
     "/etc/group": "root:x:0:\nvideo:x:44:\ncathedge:x:900:\n",
-    "/etc/cathedge/box.toml": 'backend = "cpu"\n[xray]\nsource = "/dev/video0"\npane = [0, 200, 64, 64]\nmm_per_px = 0.33\n',
+    "/etc/cathedge/box.toml": 'backend = "cpu"\n[xray]\nsource = "/dev/video0"\n'
+    "pane = [0, 200, 64, 64]\nmm_per_px = 0.33\n",
     UNITS / "check.service": f"""[Unit]
 Wants=cathedge.service
 After=cathedge.service

@@ -47,7 +47,9 @@ class Screen(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """With square pixels, and dense things dark."""
         if self.pixel_aspect != 1:
             pane = cv2.resize(pane, None, fx=1, fy=self.pixel_aspect)
-        return ~pane if self.inverted else pane
+        if self.inverted:
+            return ~pane
+        return pane.copy() if self.pane else pane  # a view would keep the whole screen in memory
 
     def xray_may_be_on(self, frame: Picture) -> bool:
         lamp = self.indicator

@@ -86,7 +86,7 @@ def run(
             signal.signal(number, lambda *_: service.stopping.set())
         feeds = {lane: setup.feed_for(profile, lane, loop) for lane in profile.inputs}
         running_on = feeds["a"].pipeline.backend.name
-        print(f"publishing on {profile.publish}, commands on {profile.control}, back end {running_on}", file=sys.stderr)
+        print(f"publishing on {profile.publish}, commands on {profile.control}, back end {running_on}", flush=True)
         service.run(feeds, running_on)
 
 

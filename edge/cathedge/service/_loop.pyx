@@ -24,6 +24,7 @@ def capture(lane, source, screen, bint loop, stopping):
                         start_us = max(due_us + step_us, now_us())
                     else:
                         step_us = start_us + <long long>(frame.time_s * 1e6) - due_us
+                        lane.liveness.expect(step_us)
                     due_us = start_us + <long long>(frame.time_s * 1e6)
                     stopping.wait(max(due_us - now_us(), 0) / 1e6)
                     captured_us = now_us()

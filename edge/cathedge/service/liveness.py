@@ -18,6 +18,11 @@ class Liveness:
         self._newest_us: int | None = None
         self._intervals: deque[int] = deque(maxlen=5)
 
+    def expect(self, frame_us: int) -> None:
+        """Until an interval has been measured: pictures come no faster than the source's frames."""
+        if not self._intervals:
+            self.interval_us = max(self.interval_us, min(frame_us, _LONGEST_INTERVAL_US))
+
     def note_picture(self, captured_us: int) -> None:
         if self._newest_us is not None and 0 < captured_us - self._newest_us <= _LONGEST_INTERVAL_US:
             self._intervals.append(captured_us - self._newest_us)

@@ -135,5 +135,7 @@ class CatheterModel:
         if looks[DETECTION] > self._clearness - 0.03:
             self._clearest, self._clearness = electrodes, max(self._clearness, float(looks[DETECTION]))
 
-    def zoom(self, factor: float, centre: Points) -> None:
+    def change_view(self, factor: float, centre: Points) -> None:
+        """Things have become `factor` times as large, about `centre`."""
+        self.view_changed = True
         self.shape, self._clearest = ((points - centre) * factor + centre for points in (self.shape, self._clearest))

@@ -63,3 +63,42 @@ def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = No
         if most > 4 or (most > 2 and len(tried) >= 3):
             break
     return float(np.clip(best, finest, coarsest)) if most > 1 else None
+
+
+class WorkingScale:
+    """The picture's scale where that is known, and else a running estimate."""
+
+    _RETRY_S = 2.0
+
+    def __init__(self, backend: Backend) -> None:
+        self.mm_per_px = math.nan
+        self._backend, self._confirmed, self._sought_s = backend, False, -math.inf
+
+    def shrink(self, exposure: Exposure) -> float:
+        return shrink_for(self.mm_per_px, exposure)
+
+    def choose(self, exposure: Exposure) -> bool:
+        """Until a catheter confirms an estimate, it is sought again now and then. Returns whether it was sought now."""
+        if exposure.mm_per_px:
+            self.mm_per_px, self._confirmed = exposure.mm_per_px, True
+        if self._confirmed or exposure.time_s - self._sought_s < self._RETRY_S:
+            return False
+        self.mm_per_px, self._sought_s = find_scale(self._backend, exposure) or usual_scale(exposure), exposure.time_s
+        return True
+
+    def refine(self, exposure: Exposure, log_scales: list[float]) -> None:
+        """Tracked electrodes tell the scale better than any one picture does."""
+        if log_scales and not exposure.mm_per_px:
+            said_mm = WORKING_MM_PER_PX * math.exp(sum(log_scales) / len(log_scales)) / self.shrink(exposure)
+            self.mm_per_px *= (said_mm / self.mm_per_px) ** 0.1
+            self._confirmed = True
+
+    def zoom(self, exposure: Exposure) -> float:
+        """After a change of view: how much larger things have become, or 1 if that is within the estimate's error."""
+        before_mm = self.mm_per_px
+        if math.isnan(before_mm):
+            return 1.0
+        now_mm = exposure.mm_per_px or find_scale(self._backend, exposure, before_mm)
+        if now_mm and abs(math.log(now_mm / before_mm)) > 1.5 * TOLERANCE:
+            self.mm_per_px = now_mm
+        return before_mm / self.mm_per_px

@@ -9,12 +9,11 @@ from cathedge.arrays import Mask, Points
 from cathedge.inference.backend import Backend, Box
 from cathedge.inference.bundle import Judges
 from cathedge.inference.judge import Judge
-from cathedge.inference.preprocess import WORKING_MM_PER_PX
-from cathedge.tracking import scale
 from cathedge.tracking.finding import READING_FEATURES, Chains, Reading, chains_in, marked_tip, readings_of
 from cathedge.tracking.matching import MATCH_FEATURES, Guess, agreeing, options_for, overlapping, probabilities
 from cathedge.tracking.model import FAR, NEAR, CatheterModel, Search
 from cathedge.tracking.roster import MarkedTip, Roster
+from cathedge.tracking.scale import WorkingScale
 from cathedge.tracking.sighting import Exposure, Sighting, look
 from cathedge.tracking.track import Origin, Report, Track, Verdict
 from cathedge_kernels.records import LINK
@@ -39,9 +38,8 @@ class Tracker:
         self._link_judge, self._reading_judge = Judge(judges.link, LINK), Judge(judges.reading, READING_FEATURES)
         self._match_judge = Judge(judges.match, MATCH_FEATURES)
         self._roster = Roster(find)
-        self.working_mm_per_px = math.nan  # the picture's scale where that is known, else an estimate
-        self._scale_found = False
-        self._scale_sought_s = self._surveyed_s = -math.inf
+        self.scale = WorkingScale(backend)
+        self._surveyed_s = -math.inf
         self._surveys_owed = 0
         self._surveyed_last = False
         self._last_survey: tuple[Exposure, Sighting] | None = None
@@ -83,7 +81,8 @@ class Tracker:
             self._surveyed_last = self._survey_due(exposure) or not self._follow(exposure)
             if self._surveyed_last:
                 self._survey(exposure)
-            self._refine_scale(exposure)
+            sure = [t.verdict.match for t in roster.listed if t.settled and t.following and t.verdict]
+            self.scale.refine(exposure, [float(match["log_scale"]) for match in sure])
         self._last_survey = None
         return roster.reports(exposure.time_s)
 
@@ -103,7 +102,7 @@ class Tracker:
     def _follow(self, exposure: Exposure) -> bool:
         """Tracks within a window. Changes nothing, and returns False, unless every answer is routine."""
         tracks = [track for track in self._roster.listed if track.following]
-        shrink = scale.shrink_for(self.working_mm_per_px, exposure)
+        shrink = self.scale.shrink(exposure)
         sighting = look(self._backend, exposure, shrink, self._window(tracks, exposure))
         verdicts = self._judge(sighting, tracks, exposure, NEAR)
         for track, verdict in zip(tracks, verdicts, strict=True):
@@ -122,10 +121,10 @@ class Tracker:
     def _window(self, tracks: list[Track], exposure: Exposure) -> Box:
         settings, corners = self._settings, []
         for track in tracks:
-            step_mm = 1.25 * track.step_px * self.working_mm_per_px
+            step_mm = 1.25 * track.step_px * self.scale.mm_per_px
             if track.model.updates < 4:
                 step_mm = settings.fastest_mm_per_s * (exposure.time_s - track.model.time_s)
-            margin = (settings.context_mm + min(step_mm, settings.longest_step_mm)) / self.working_mm_per_px
+            margin = (settings.context_mm + min(step_mm, settings.longest_step_mm)) / self.scale.mm_per_px
             corners += [track.model.shape.min(axis=0) - margin, track.model.shape.max(axis=0) + margin]
         (left, top), (right, bottom) = np.min(corners, axis=0).tolist(), np.max(corners, axis=0).tolist()
         return left, top, right, bottom
@@ -151,10 +150,7 @@ class Tracker:
 
     def _whole(self, exposure: Exposure) -> Sighting:
         if self._last_survey is None or self._last_survey[0] is not exposure:
-            self._last_survey = (
-                exposure,
-                look(self._backend, exposure, scale.shrink_for(self.working_mm_per_px, exposure)),
-            )
+            self._last_survey = exposure, look(self._backend, exposure, self.scale.shrink(exposure))
         return self._last_survey[1]
 
     def _read(self, sighting: Sighting, exposure: Exposure) -> list[Reading]:
@@ -199,33 +195,13 @@ class Tracker:
         return verdicts
 
     def _choose_scale(self, exposure: Exposure) -> None:
-        if exposure.mm_per_px:
-            self.working_mm_per_px, self._scale_found = exposure.mm_per_px, True
-        elif not self._scale_found and exposure.time_s - self._scale_sought_s >= self._settings.survey_s:
-            self.working_mm_per_px = scale.find_scale(self._backend, exposure) or scale.usual_scale(exposure)
-            self._scale_sought_s, self._last_survey = exposure.time_s, None
-
-    def _refine_scale(self, exposure: Exposure) -> None:
-        """Tracked electrodes tell the scale better than any one picture does."""
-        sure = [t.verdict for t in self._roster.listed if t.settled and t.following and t.verdict]
-        if exposure.mm_per_px or not sure:
-            return
-        log_scale = sum(float(verdict.match["log_scale"]) for verdict in sure) / len(sure)
-        said_mm = WORKING_MM_PER_PX * math.exp(log_scale) / scale.shrink_for(self.working_mm_per_px, exposure)
-        self.working_mm_per_px *= (said_mm / self.working_mm_per_px) ** 0.1
-        self._scale_found = True
+        if self.scale.choose(exposure):
+            self._last_survey = None
 
     def _change_view(self, exposure: Exposure) -> None:
-        self._surveys_owed, before_mm = 2, self.working_mm_per_px
+        self._surveys_owed, zoom = 2, self.scale.zoom(exposure)
         for track in self._roster.tracks:
-            track.model.view_changed = True
-        if math.isnan(before_mm):
-            return
-        now_mm = exposure.mm_per_px or scale.find_scale(self._backend, exposure, before_mm)
-        if now_mm and abs(math.log(now_mm / before_mm)) > 1.5 * scale.TOLERANCE:
-            self.working_mm_per_px = now_mm
-            for track in self._roster.tracks:
-                track.model.zoom(before_mm / now_mm, (np.array(exposure.picture.shape[::-1]) - 1) / 2)
+            track.model.change_view(zoom, (np.array(exposure.picture.shape[::-1]) - 1) / 2)
 
 
 def _within(points: Points, box: Box) -> Mask:
