@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
-_KEPT = 0.7  # pictures repeat each other's mistakes, so their evidence does not simply add
+# Pictures repeat each other's mistakes, so their evidence does not simply add. Which end of a lasso is its tip
+# rests on one faint cue that hardly changes, so there it adds even less.
+_KEPT, _KEPT_OF_LASSO = 0.7, 0.45
 _LEAST = 0.02  # no one picture rules a reading out
+_UNOFFERED = 0.25  # a picture that cannot be read says little against a reading that it did not offer
 
 
 class Answer(NamedTuple):
@@ -25,15 +28,17 @@ class Beliefs:
         self._scores = {OWN: 0.0, NONE: 0.0}
         self._unheard = 0.0  # the score of a reading that no picture has offered yet
 
-    def vote(self, probabilities: dict[Answer, float]) -> Answer:
+    def vote(self, probabilities: dict[Answer, float], lasso: bool) -> Answer:
         """Adds one picture, and returns the reading that is now believed most."""
-        probabilities = probabilities | {NONE: 1 - sum(probabilities.values())}
+        kept, none = _KEPT_OF_LASSO if lasso else _KEPT, 1 - sum(probabilities.values())
+        unoffered = max(_UNOFFERED * none, _LEAST)
+        shares = {answer: max(probability, unoffered) for answer, probability in probabilities.items()}
+        shares[NONE] = max(none, _LEAST)
         scores = {
-            answer: _KEPT * self._scores.get(answer, self._unheard)
-            + math.log(max(probabilities.get(answer, 0), _LEAST))
-            for answer in self._scores.keys() | probabilities.keys()
+            answer: kept * self._scores.get(answer, self._unheard) + math.log(shares.get(answer, unoffered))
+            for answer in self._scores.keys() | shares.keys()
         }
-        self._unheard, self.votes = _KEPT * self._unheard + math.log(_LEAST), self.votes + 1
+        self._unheard, self.votes = kept * self._unheard + math.log(unoffered), self.votes + 1
         self._scores = {a: score for a, score in scores.items() if score > self._unheard + 0.1 or a in (OWN, NONE)}
         return max(sorted(self._scores.keys() - {NONE}), key=self._scores.__getitem__)
 

@@ -95,7 +95,7 @@ class Roster:
             answer = OWN if _same(reading, shape) else Answer(len(reading.points), tip_at, end_at)
             best.setdefault(answer, reading)
             votes[answer] = votes.get(answer, 0.0) + reading.probability
-        answer = track.beliefs.vote(votes)
+        answer = track.beliefs.vote(votes, track.kind is Kind.LASSO)
         sure = track.beliefs.probability(answer) >= _SETTLED
         # A settled track is disputed only over its count or its direction; the tracker places electrodes better.
         differs = answer != OWN and (answer.electrodes != len(shape) or answer.tip_at > 1)

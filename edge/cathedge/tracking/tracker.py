@@ -94,6 +94,8 @@ class Tracker:
             self._surveys_owed > 0
             or time_s - self._surveyed_s >= period_s
             or bool(roster.open_tips(time_s))
+            # Counting goes better with the neighbours' own tips in sight.
+            or any(t.origin is Origin.TIP and not t.settled and time_s - t.born_s < period_s for t in roster.tracks)
             or not any(track.following for track in roster.listed)
             # Every other picture is enough to find a long-lost catheter within two pictures of its return.
             or any(seconds < period_s or not self._surveyed_last for seconds in away_s)
