@@ -6,8 +6,8 @@ from typing import NamedTuple
 # Pictures repeat each other's mistakes, so their evidence does not simply add. Which end of a lasso is its tip
 # rests on one faint cue that hardly changes, so there it adds even less.
 _KEPT, _KEPT_OF_LASSO = 0.7, 0.45
-_LEAST = 0.02  # no one picture rules a reading out
-_UNOFFERED = 0.25  # a picture that cannot be read says little against a reading that it did not offer
+_LEAST = 0.005  # no one picture rules a reading out
+_UNOFFERED = 0.35  # a picture that cannot be read says little against a reading that it did not offer
 
 
 class Answer(NamedTuple):
