@@ -32,8 +32,9 @@ def test_clicks_are_refined_in_the_first_picture(backend, bundle):
 def test_the_first_few_electrodes_can_be_tracked_alone(backend, bundle, count):
     plain = clip()
     init = Init(catheters=[Marks(name="part", electrodes=clicked(plain).catheters[0].electrodes[:count])])
-    for tracks in tracked(backend, bundle, plain.frames, Job(init)):
-        assert tracks.catheters[0].valid
+    valid = [tracks for tracks in tracked(backend, bundle, plain.frames, Job(init)) if tracks.catheters[0].valid]
+    assert len(valid) >= 12
+    for tracks in valid:
         np.testing.assert_allclose(
             tracks.catheters[0].electrodes, plain.marked[tracks.frame].catheters[0].points[:count], atol=1.5
         )
@@ -211,3 +212,10 @@ class TestCommands:
         assert (replay.source, replay.catheters[0].valid) == (SourceState.REPLAY, False)
         assert replay.catheters[0].electrodes == before.catheters[0].electrodes
         assert self.show(pipeline, 4).catheters[0].valid
+
+
+def test_a_marked_tip_that_touches_another_catheter_does_not_take_it(backend, bundle):
+    scene = clip("withdrawn", 14, pictures=24, fps=None)
+    job = Job(Init(catheters=[Marks(name="target", tip=scene.target.electrodes[0])]))
+    listed = [tracks.catheters[0] for tracks in tracked(backend, bundle, scene.frames[:4], job)]
+    assert all(len(catheter.electrodes) == 10 for catheter in listed if catheter.valid)

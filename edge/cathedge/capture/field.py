@@ -13,6 +13,7 @@ _THUMBNAIL = 64
 _EDGE = 4  # a blade's edge is over within twice this many samples; a diaphragm's is not
 _BLADE_SHARE = 0.55  # of the light just inside
 _DEEPEST = 116
+_MASK_SHARE, _MASK_REACH = 0.35, np.ones((11, 11), np.uint8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,8 @@ class ViewWatch:
         detail = np.zeros((_THUMBNAIL, _THUMBNAIL), np.float32)
         # Limiting the contrast lets the area of anatomy outvote catheters, contrast and text.
         detail[view.inside] = np.tanh(40 * (cv2.blur(inner, (3, 3)) - cv2.blur(inner, (11, 11))))
+        lit = (view.thumbnail > _MASK_SHARE * cv2.mean(view.thumbnail[view.inside])[0]).astype(np.uint8)
+        detail *= cv2.erode(lit, _MASK_REACH)  # a round mask's edge stays put, whatever the view does
         step_s, self._time_s = min(time_s - self._time_s, 1.0), time_s
         if self._known is None:
             self._known, self._pictures = detail if shows_anatomy(view) else None, 1

@@ -1,10 +1,11 @@
 """Finding catheters that nobody has marked: from each likely tip, the most probable chains of electrodes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from cathedge.arrays import Floats, Indices, Points
+from cathedge.arrays import Floats, Indices, Mask, Points
 from cathedge.inference.judge import Judge
 from cathedge.tracking.matching import Guess, overlapping, shared_candidates
 from cathedge_kernels import _chains, _ends
@@ -32,6 +33,11 @@ class Chains:
     matches: Records
     features: Floats  # (n, READING_FEATURES)
 
+    def rivals(self) -> Mask:
+        """Which cannot both be true, (n, n): they lie on one catheter, or leave one tip in different directions."""
+        taken = self.matches["taken"]
+        return np.asarray(overlapping(taken) | (taken[:, :1] == taken[:, 0]))
+
     def guesses(self) -> list[Guess]:
         """Those that score nearly as well as any on their catheter, the highest first."""
         score, behind = (self.features[:, READING_FEATURES.index(name)] for name in ("mean_score", "behind_best"))
@@ -49,6 +55,7 @@ class Reading:
     points: Points  # in the window, tip first
     taken: Indices  # (MAX_ELECTRODES,)
     probability: float
+    credible: bool  # more likely than not, were it the only reading
 
 
 def chains_in(window: Window, link_judge: Judge, marks: list[Points]) -> Chains:
@@ -59,8 +66,9 @@ def chains_in(window: Window, link_judge: Judge, marks: list[Points]) -> Chains:
     link[pairs[:, 0], pairs[:, 1]] = -np.logaddexp(0, -link_judge(features))
     marked = {tip for mark in marks if (tip := marked_tip(candidates, mark)) is not None}
     found = [
-        _chains.chains(window, tip, 1.0 if tip in marked else candidates["tip"][tip], link, _COMMONNESS)
+        _chains.chains(window, tip, 1.0 if tip in marked else candidates["tip"][tip], one_way, _COMMONNESS)
         for tip in sorted(marked | _likely_tips(candidates, link))
+        for one_way in (_each_way(candidates, link, tip) if tip in marked else [link])
     ]
     if not any(len(counts) for counts, _, _ in found):
         return Chains(np.empty(0, int), np.empty(0, MATCH), np.empty((0, len(READING_FEATURES)), np.float32))
@@ -93,6 +101,15 @@ def marked_tip(candidates: Records, mark: Points) -> int | None:
     return int(fit.argmax()) if fit.max(initial=0) > 0.01 else None
 
 
+def _each_way(candidates: Records, link: Floats, tip: int) -> Iterator[Floats]:
+    """The links, with the tip's own cut down to one side and then the other, so that neither crowds out the other."""
+    ahead = (candidates["at"] - candidates["at"][tip]) @ candidates["axis"][tip] > 0
+    for side in (ahead, ~ahead):
+        one_way = link.copy()
+        one_way[tip, side] = -99
+        yield one_way
+
+
 def _likely_tips(candidates: Records, link: Floats) -> set[int]:
     """A lasso often begins with a plain ring, so those of its rings that nothing leads to are tried as well."""
     tip = candidates["tip"]
@@ -115,10 +132,15 @@ def _contested(taken: Indices, score: Floats) -> Floats:
 def readings_of(chains: Chains, reading_judge: Judge) -> list[Reading]:
     """The most probable first. Readings of one catheter share its probability."""
     odds = np.exp(reading_judge(chains.features).astype(float).clip(-30, 30))
-    rivals = overlapping(chains.matches["taken"]) | np.eye(len(odds), dtype=bool)
+    rivals = chains.rivals()
     probability = odds / (1 + rivals @ odds)
     return [
-        Reading(chains.matches["points"][i, : chains.counts[i]], chains.matches["taken"][i], float(probability[i]))
+        Reading(
+            chains.matches["points"][i, : chains.counts[i]],
+            chains.matches["taken"][i],
+            float(probability[i]),
+            odds[i] > 1,
+        )
         for i in np.argsort(-probability)
-        if probability[i] > 0.01
+        if probability[i] > 0.01 or odds[i] > 1
     ]

@@ -130,9 +130,13 @@ class Roster:
                 for i, (r, d) in enumerate(zip(readings, distances, strict=True))
                 if d < reach
             ]
-            if near:
+            if not near:
+                continue
+            best, credible = max(near)[1], [readings[i].taken for _, i in near if readings[i].credible]
+            # A mark between two catheters waits for a picture in which they are apart.
+            if _overlap([readings[best].taken], credible).all():
                 del self.tips[name]
-                readings = self._found(sighting, readings[max(near)[1]], readings, time_s, name)
+                readings = self._found(sighting, readings[best], readings, time_s, name)
         return readings
 
     def _found(

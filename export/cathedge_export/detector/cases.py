@@ -11,7 +11,7 @@ from cathedge.capture.field import ViewWatch, overview
 from cathedge.inference.backend import Backend
 from cathedge.inference.judge import Judge
 from cathedge.tracking.finding import Chains, chains_in
-from cathedge.tracking.matching import options_for, overlapping
+from cathedge.tracking.matching import options_for
 from cathedge.tracking.model import FAR, LIKELIHOOD, NEAR, CatheterModel
 from cathedge.tracking.scale import shrink_for
 from cathedge.tracking.sighting import Exposure, Sighting, look
@@ -126,7 +126,7 @@ def link_cases(moment: Moment) -> Iterator[Case]:
 
 def _reading_cases(moment: Moment, chains: Chains) -> Iterator[Case]:
     truths, left = list(moment.truths().values()), np.ones(len(chains.counts), bool)
-    rivals = overlapping(chains.matches["taken"]) | np.eye(len(left), dtype=bool)
+    rivals = chains.rivals()
     while left.any():
         group = np.flatnonzero(left & rivals[np.where(left, rivals.sum(axis=1), -1).argmax()])
         left[group] = False
