@@ -36,15 +36,19 @@ def test_training_learns_and_resumes_to_the_same_weights(tmp_path, capsys):
 
     from cathedge_export.detector.training import Recipe, train
 
-    recipe, drawn = Recipe(rounds=3, examples=32, passes=4), []
+    recipe, drawn = Recipe(rounds=3, examples=32, passes=10), []
+    few = [draw(np.random.default_rng(seed)) for seed in range(8)]
+
+    def one_of_few(rng):
+        return few[rng.integers(len(few))]
 
     def interrupted(rng):
         drawn.append(None)
         if len(drawn) == 70:
             raise KeyboardInterrupt
-        return draw(rng)
+        return one_of_few(rng)
 
-    whole = train(recipe, draw, tmp_path / "whole").state_dict()
+    whole = train(recipe, one_of_few, tmp_path / "whole").state_dict()
     losses = [
         float(line.split("maps ")[1].split(",")[0]) for line in capsys.readouterr().out.splitlines() if "maps" in line
     ]

@@ -73,10 +73,19 @@ def check_the_watchdog_restarts_a_hung_service(subscriber):
     assert shown("NRestarts") == "1"
 
 
+def check_it_returns_after_ten_crashes(subscriber):
+    before, killed = eventually(lambda: capturing(subscriber)), {"0"}
+    for _ in range(10):
+        pid = eventually(lambda: (main := shown("MainPID")) not in killed and main)
+        os.kill(int(pid), signal.SIGKILL)
+        killed.add(pid)
+    eventually(lambda: capturing(subscriber) not in (before, None, False))
+
+
 if sys.argv[1:] == ["install"]:
     install()
 else:
     with Subscriber() as box:
-        for check in (check_the_unit_captures_as_its_own_user, check_the_watchdog_restarts_a_hung_service):
+        for check in [value for name, value in globals().items() if name.startswith("check_")]:
             check(box)
             print("passed:", check.__name__)

@@ -64,7 +64,7 @@ def train(
     mm_per_px: options.Scale = None,
     models: options.Models = None,
     backgrounds: options.Backgrounds = None,
-    rounds: Annotated[int | None, Option(min=1, help="By default 130, or 6 with --clips.")] = None,
+    rounds: Annotated[int | None, Option(min=1, help="By default 144, or 6 with --clips.")] = None,
     examples: Annotated[int, Option(min=16, help="Drawn afresh in each round.")] = 1024,
     judge_clips: JudgeClips = 1200,
     seed: options.Seed = 0,
@@ -80,7 +80,7 @@ def train(
         recipe = training.Recipe(rounds or 6, examples, rate=site.RATE, seed=seed)
         site.fine_tune(clips, mm_per_px, load_bundle(Path(models) if models else None), recipe, anatomy, out)
     else:
-        checkpoint = stages.train_detector(training.Recipe(rounds or 130, examples, seed=seed), anatomy, out)
+        checkpoint = stages.train_detector(training.Recipe(rounds or 144, examples, seed=seed), anatomy, out)
         export(checkpoint, out, backgrounds, judge_clips, seed)
 
 

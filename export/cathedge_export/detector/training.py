@@ -20,7 +20,7 @@ Draw = Callable[[Generator], Example]
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    rounds: int = 100
+    rounds: int
     examples: int = 1024  # drawn in each round
     passes: int = 5  # over each round's examples
     rate: float = 4e-3
