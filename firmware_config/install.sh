@@ -21,7 +21,7 @@ switch_to() {
         udevadm control --reload && udevadm trigger --subsystem-match=video4linux
         systemctl daemon-reload
         systemctl enable cathedge
-        systemctl restart cathedge
+        systemctl restart cathedge-prepare cathedge
     fi
     echo "cathedge is now $1"
 }
