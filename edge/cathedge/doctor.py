@@ -16,8 +16,7 @@ from cathedge.capture.field import overview, shows_anatomy
 from cathedge.capture.source import Source, first_seconds
 from cathedge.errors import InputError
 from cathedge.files import replacing
-from cathedge.inference.bundle import load_bundle
-from cathedge.inference.choosing import gpu_lack, open_backend
+from cathedge.inference.choosing import gpu_lack
 from cathedge.profile import Input, Profile
 from cathedge.protocol.messages import LaneStatus, Status
 from cathedge.service.service import Service
@@ -44,15 +43,14 @@ def attempt(check: str, test: Callable[[], str], cure: str) -> Finding:
 
 def examine(profile: Profile, source_of: Callable[[Input], Source]) -> Iterator[Finding]:
     """A running service holds the inputs and the ports, so it is asked about them instead."""
-    models = Path(profile.models) if profile.models else None
     yield (
         bundle := attempt(
-            "models", lambda: load_bundle(models).manifest.training[0], "install cathedge or copy the bundle again"
+            "models", lambda: profile.load_bundle().manifest.training[0], "install cathedge or copy the bundle again"
         )
     )
     lanes = _running_lanes(profile)
     if bundle.ok:
-        yield attempt("back end", lambda: _backend(profile, models), 'install what it names, or set backend = "cpu"')
+        yield attempt("back end", lambda: _backend(profile), 'install what it names, or set backend = "cpu"')
     for lane, one in profile.inputs.items():
         test = partial(_input, one, source_of) if lanes is None else partial(_running_input, lanes.get(lane))
         yield attempt(f"input {lane}", test, "check the cable, the monitor's output, and the profile's source and pane")
@@ -84,8 +82,8 @@ def _running_input(lane: LaneStatus | None) -> str:
     return f"the running service says: {lane.source.value}, {lane.pictures} pictures"
 
 
-def _backend(profile: Profile, models: Path | None) -> str:
-    name = open_backend(profile.backend, load_bundle(models), Path(profile.engines) if profile.engines else None).name
+def _backend(profile: Profile) -> str:
+    name = profile.open_backend(profile.load_bundle()).name
     lack = gpu_lack() if profile.backend == "auto" else None
     return f"{name} ({lack})" if lack else name
 

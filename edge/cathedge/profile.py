@@ -8,6 +8,9 @@ from msgspec import Meta, Struct, structs
 from cathedge.board import Board
 from cathedge.capture.screen import Screen
 from cathedge.documents import read_document
+from cathedge.inference.backend import Backend
+from cathedge.inference.bundle import Bundle, load_bundle
+from cathedge.inference.choosing import open_backend
 from cathedge.pipeline import Job
 from cathedge.protocol.commands import Init
 from cathedge.protocol.messages import CONTROL, PUBLISH
@@ -45,6 +48,12 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     record: Recording | None = None
     xray: Input = Input()
     xray_b: Input | None = None
+
+    def load_bundle(self) -> Bundle:
+        return load_bundle(Path(self.models) if self.models else None)
+
+    def open_backend(self, bundle: Bundle) -> Backend:
+        return open_backend(self.backend, bundle, Path(self.engines) if self.engines else None)
 
     @property
     def inputs(self) -> dict[str, Input]:

@@ -25,5 +25,5 @@ def build(
     if profile.backend in ("cpu", "cuda"):
         print(f"The back end {profile.backend} uses no engines.")
         return
-    for line in build_engines(setup.bundle_for(profile).detector, Path(profile.engines or default_cache())):
+    for line in build_engines(profile.load_bundle().detector, Path(profile.engines or default_cache())):
         print(line, flush=True)

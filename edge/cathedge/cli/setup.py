@@ -10,8 +10,7 @@ from cathedge.capture.source import Source
 from cathedge.documents import explain
 from cathedge.errors import InputError
 from cathedge.inference.backend import Backend
-from cathedge.inference.bundle import Bundle, load_bundle
-from cathedge.inference.choosing import open_backend
+from cathedge.inference.bundle import Bundle
 from cathedge.pipeline import Job, Pipeline
 from cathedge.profile import Input, Profile, read_profile
 from cathedge.service.service import Feed
@@ -44,14 +43,10 @@ def source_of(one: Input) -> Source:
     return source
 
 
-def bundle_for(profile: Profile) -> Bundle:
-    return load_bundle(Path(profile.models) if profile.models else None)
-
-
 def models_for(profile: Profile) -> tuple[Backend, Bundle]:
     cv2.setNumThreads(1)  # its jobs here are too small to share out, and its threads would compete with the detector's
-    bundle = bundle_for(profile)
-    return open_backend(profile.backend, bundle, Path(profile.engines) if profile.engines else None), bundle
+    bundle = profile.load_bundle()
+    return profile.open_backend(bundle), bundle
 
 
 def pipeline_for(profile: Profile, job: Job) -> Pipeline:
