@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-COMPILED := CMakeLists.txt pyproject.toml $(shell find edge kernels -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+COMPILED := CMakeLists.txt pyproject.toml $(shell find edge kernels export -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
 .PHONY: demo test test-extras test-gpu lint
 

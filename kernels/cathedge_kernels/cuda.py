@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def _checked(result: tuple[Any, ...]) -> Any:
 class CudaDevice:
     """The first GPU's primary context, which TensorRT and ONNX Runtime share."""
 
-    def __init__(self, urgent: bool = True) -> None:
+    def __init__(self, urgent: bool = True, source: Path = SOURCE, signatures: dict[str, str] = SIGNATURES) -> None:
         """An `urgent` stream's kernels go before those of others."""
         gpu = driver.Device(0)
         self.name: str = "{} (sm_{}{})".format(gpu.name(), *gpu.compute_capability())
@@ -50,9 +51,9 @@ class CudaDevice:
                     )
                 )
             self._module = compiler.SourceModule(
-                SOURCE.read_text(), no_extern_c=True, include_dirs=[str(SOURCE.parent)]
+                source.read_text(), no_extern_c=True, include_dirs=[str(source.parent)]
             )
-            self._kernels = {name: self._module.get_function(name).prepare(types) for name, types in SIGNATURES.items()}
+            self._kernels = {name: self._module.get_function(name).prepare(types) for name, types in signatures.items()}
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

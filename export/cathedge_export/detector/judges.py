@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import chain
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import torch
 from numpy.random import Generator
 from rich.progress import track
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
 from cathedge.arrays import Floats
 from cathedge.errors import InputError
@@ -24,6 +25,16 @@ from cathedge_kernels.records import LINK
 
 T = TypeVar("T")
 _BATCH = 256
+
+
+@dataclass(frozen=True)
+class _Work(Dataset[T]):
+    """Shared out among forked processes."""
+
+    work: Callable[[Generator], T]
+
+    def __getitem__(self, seed: list[int]) -> T:
+        return self.work(np.random.default_rng(seed))
 
 
 def fit(cases: list[Case], names: tuple[str, ...], seed: int, width: int = 48) -> JudgeWeights:
@@ -67,9 +78,11 @@ def train_judges(detector: bytes, backgrounds: list[Floats], clips: int, seed: i
 
     def gathered(about: str, count: int, work: Callable[[Generator], T]) -> list[T]:
         """Each piece of work has its own seed, so the number of cores does not matter."""
-        generators = [np.random.default_rng([seed, index, *about.encode()]) for index in range(count)]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return list(track(pool.map(work, generators), about, count))
+        seeds = [[seed, index, *about.encode()] for index in range(count)]
+        pieces = DataLoader(
+            _Work(work), None, sampler=seeds, num_workers=len(os.sched_getaffinity(0)), collate_fn=lambda done: done, prefetch_factor=32
+        )
+        return list(track(pieces, about, count))
 
     def still(rng: Generator) -> Moment:
         return next(moments(rng, backend, backgrounds, still=True))

@@ -78,7 +78,7 @@ def loss(outputs: tuple[Tensor, Tensor], maps: Tensor, traits: Tensor) -> Tensor
     heat = functional.binary_cross_entropy_with_logits(
         logits[:, : Map.OFFSET_X], maps[:, : Map.OFFSET_X], reduction="none"
     )
-    heat_loss = heat.sum(dim=(0, 2, 3)) @ torch.tensor([1.0, 1.0, 1.0, 0.15]) / count
+    heat_loss = (heat[:, : Map.SPAN].sum() + 0.15 * heat[:, Map.SPAN].sum()) / count
 
     offsets = maps[:, Map.OFFSET_X :]
     nearness = maps[:, Map.ELECTRODE, None] * ~offsets.isnan()

@@ -34,7 +34,7 @@ def train_detector(recipe: Recipe, backgrounds: list[Floats], out: Path) -> Path
 def export(checkpoint: Path, out: Path, radiographs: list[Floats], judge_clips: int, seed: int, credit: str) -> None:
     network = Detector()
     try:
-        saved = torch.load(checkpoint)
+        saved = torch.load(checkpoint, "cpu")
         network.load_state_dict(saved["network"])
     except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError):
         raise InputError(f"{checkpoint}: missing, or not a detector.checkpoint from cathedge train") from None

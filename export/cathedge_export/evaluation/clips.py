@@ -13,7 +13,6 @@ from cathedge.capture.opening import open_source
 from cathedge.capture.source import Frame
 from cathedge.errors import InputError
 from cathedge.files import make_folder, replacing
-from cathedge.movie import writing_movie
 from cathedge.protocol.commands import Init, Marks
 from cathedge_export.evaluation.annotations import Annotations, MarkedCatheter, MarkedFrame, read_annotations
 from cathedge_export.fluoro.scenarios import SCENARIOS, Setup
@@ -141,6 +140,8 @@ def init_for(first: MarkedFrame) -> Init | None:
 
 def write_simulated(folder: Path, setup: Setup, backgrounds: list[Floats] | None) -> Path:
     """Writes the video, its truth, and an init file. Returns the video's name."""
+    from cathedge.movie import writing_movie  # the GPU checks use this module without PyAV
+
     make_folder(folder)
     video, marked = folder / f"{setup.scenario}-{setup.seed}.mp4", []
     with writing_movie(video, quality=14) as add:

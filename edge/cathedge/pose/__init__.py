@@ -1,0 +1,1 @@
+"""The pose of an intracardiac ultrasound (ICE) catheter, from its picture alone (Huh, Kapoor and Kim)."""

@@ -1,0 +1,1 @@
+"""The ICE simulator, and the pose network's training."""

@@ -1,0 +1,91 @@
+"""Seeded, resumable training of the pose network."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from cathedge.errors import InputError
+from cathedge.files import replacing
+from cathedge.pose.fan import plane_points
+from cathedge_export.ice.losses import Batch, loss
+from cathedge_export.ice.network import PoseNetwork, Shape
+
+_CHECKPOINT_S = 30.0
+_PAPER_SAMPLES, _PAPER_EPOCHS = 18_305, 140
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    shape: Shape
+    pictures: int  # in all; each is drawn afresh
+    batch: int
+    rate: float
+    minutes: float | None = None  # the schedule is shortened to end by then
+    seed: int = 0
+
+
+PRESETS = {
+    "default": Recipe(Shape(), 30_000_000, 1024, 1.5e-3),
+    "paper-heads": Recipe(Shape(paper_heads=True), 30_000_000, 1024, 1.5e-3),
+    # The paper names no optimiser or rate.
+    "paper": Recipe(Shape(224, 224, 768, 12, stem=False, paper_heads=True), _PAPER_SAMPLES * _PAPER_EPOCHS, 16, 5e-5),
+}
+
+
+def train(
+    network: PoseNetwork, recipe: Recipe, batches: Callable[[range], Iterator[Batch]], checkpoint: Path, device: torch.device
+) -> int:
+    """Goes on from `checkpoint` if it exists. Returns how many pictures the network has seen."""
+    on_gpu, steps = device.type == "cuda", max(recipe.pictures // recipe.batch, 1)
+    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    groups = [
+        {"params": [one for one in network.parameters() if (one.ndim in (2, 4)) == decays], "weight_decay": 0.1 * decays}
+        for decays in (True, False)
+    ]
+    optimiser = torch.optim.AdamW(groups, recipe.rate, (0.9, 0.95), fused=True)
+    done, spent_s = 0, 0.0
+    if checkpoint.exists():
+        saved = torch.load(checkpoint, device)
+        if saved["shape"] != repr(recipe.shape):
+            raise InputError(f"{checkpoint}: is from another preset; choose another folder, or delete it")
+        network.load_state_dict(saved["network"])
+        optimiser.load_state_dict(saved["optimiser"])
+        done, spent_s = saved["steps"], saved["seconds"]
+    plane = torch.tensor(plane_points(*recipe.shape.grid), device=device)
+
+    def learn(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
+            outputs = network(batch.greys)
+        return loss(network, outputs, batch, plane)
+
+    def progress() -> float:
+        return max(done / steps, spent_s / 60 / (recipe.minutes or float("inf")))
+
+    learner = torch.compile(learn) if on_gpu else learn
+    errors: list[torch.Tensor] = []
+    stepped, saved_at = 0.0, time.monotonic()
+    for batch in batches(range(done, steps if progress() < 1 else done)):
+        for group in optimiser.param_groups:  # a short warm-up, a plateau, and a long fall to nothing
+            group["lr"] = recipe.rate * min((done + 1) / min(300, steps / 10), 1.0, (1 - progress()) / 0.7)
+        total, error = learner(batch)
+        optimiser.zero_grad()
+        torch.autograd.backward(total)
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+        errors.append(error)
+        now = time.monotonic()
+        done, spent_s, stepped = done + 1, spent_s + now - (stepped or now), now  # the first step compiles
+        if now - saved_at > _CHECKPOINT_S or progress() >= 1:
+            state = {"network": network.state_dict(), "optimiser": optimiser.state_dict(), "shape": repr(recipe.shape)}
+            with replacing(checkpoint) as draft:
+                torch.save(state | {"steps": done, "seconds": spent_s}, draft)
+            mm, degrees = torch.stack(errors).mean(0).tolist()
+            print(f"{min(progress(), 1):4.0%}, {done * recipe.batch} pictures: {mm:.1f} mm, {degrees:.1f}°", flush=True)
+            errors, saved_at = [], now
+        if progress() >= 1:
+            break
+    network.cpu().eval()
+    return done * recipe.batch
