@@ -17,8 +17,11 @@ from cathedge.capture.source import Source, first_seconds
 from cathedge.errors import InputError
 from cathedge.files import replacing
 from cathedge.inference.choosing import gpu_lack
-from cathedge.profile import Input, Profile
+from cathedge.pose.fan import find_fan
+from cathedge.profile import IceInput, Input, Profile
+from cathedge.protocol.kinds import ICE_LANE
 from cathedge.protocol.messages import LaneStatus, Status
+from cathedge.service import health
 from cathedge.service.service import Service
 from cathedge_kernels import DeviceError
 
@@ -41,7 +44,7 @@ def attempt(check: str, test: Callable[[], str], cure: str) -> Finding:
         return Finding(check, False, str(error), cure)
 
 
-def examine(profile: Profile, source_of: Callable[[Input], Source]) -> Iterator[Finding]:
+def examine(profile: Profile, source_of: Callable[[Input | IceInput], Source]) -> Iterator[Finding]:
     """A running service holds the inputs and the ports, so it is asked about them instead."""
     yield (
         bundle := attempt(
@@ -54,6 +57,10 @@ def examine(profile: Profile, source_of: Callable[[Input], Source]) -> Iterator[
     for lane, one in profile.inputs.items():
         test = partial(_input, one, source_of) if lanes is None else partial(_running_input, lanes.get(lane))
         yield attempt(f"input {lane}", test, "check the cable, the monitor's output, and the profile's source and pane")
+    if profile.ice.source:
+        yield attempt("ice model", partial(_pose_model, profile), "install cathedge or copy the bundle again")
+        test = partial(_ice, profile.ice, source_of) if lanes is None else partial(_running_input, lanes.get(ICE_LANE))
+        yield attempt("input ice", test, "check the cable, the ultrasound machine's output, and the profile's [ice]")
     ports = partial(_ports, profile) if lanes is None else lambda: "a running cathedge answers on them"
     yield attempt("ports", ports, "stop what holds them, or mend publish, control and keys in the profile")
     yield attempt("clock", _clock, "boot with a precise clock source, such as clocksource=tsc")
@@ -96,6 +103,17 @@ def _input(one: Input, source_of: Callable[[Input], Source]) -> str:
     return f"{picture.shape[1]}x{picture.shape[0]}, showing {shown}"
 
 
+def _pose_model(profile: Profile) -> str:
+    bundle = profile.load_pose_bundle()
+    return f"learned from {bundle.manifest.learned_from.value.replace('_', ' ')}; runs on {profile.open_network(bundle)[0]}"
+
+
+def _ice(one: IceInput, source_of: Callable[[IceInput], Source]) -> str:
+    picture = next(first_seconds(source_of(one), _FIRST_FRAME_S)).picture
+    shown = "a fan" if find_fan(one.develop(one.cut(picture))) else "no fan just now"
+    return f"{picture.shape[1]}x{picture.shape[0]}, showing {shown}"
+
+
 def _ports(profile: Profile) -> str:
     with Service(profile.publish, profile.control, profile.keys):
         return f"{profile.publish} and {profile.control} are free"
@@ -109,15 +127,10 @@ def _clock() -> str:
 
 
 def _heat(sensors: Path = Path("/sys/class/thermal")) -> str:
-    readings = []
-    for sensor in sensors.glob("thermal_zone*/temp"):
-        try:
-            readings.append(int(sensor.read_bytes()) / 1000)
-        except (OSError, TypeError, ValueError):  # a powered-down zone refuses to be read
-            continue
-    if readings and max(readings) > _HOTTEST_C:
-        raise InputError(f"{max(readings):.0f} °C, at which the processor slows down")
-    return f"{max(readings):.0f} °C" if readings else "not measured: this machine shows no sensors"
+    hottest = health.temperature_c(sensors)
+    if hottest and hottest > _HOTTEST_C:
+        raise InputError(f"{hottest:.0f} °C, at which the processor slows down")
+    return "not measured: this machine shows no sensors" if hottest is None else f"{hottest:.0f} °C"
 
 
 def _disk(profile: Profile) -> str:

@@ -42,6 +42,8 @@ class _Reference:
 
 
 class Pipeline:
+    blank = Tracks(frame=0, captured_us=0, size=(0, 0), mm_per_px=None, catheters=[])
+
     def __init__(self, backend: Backend, judges: Judges, job: Job) -> None:
         self.backend, self._judges, self._job = backend, judges, job
         self.restart()

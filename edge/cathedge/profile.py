@@ -8,10 +8,11 @@ from msgspec import Meta, Struct, structs
 from cathedge.board import Board
 from cathedge.capture.screen import Screen
 from cathedge.documents import read_document
-from cathedge.inference.backend import Backend
+from cathedge.inference.backend import Backend, Network
 from cathedge.inference.bundle import Bundle, load_bundle
-from cathedge.inference.choosing import open_backend
+from cathedge.inference.choosing import open_backend, open_network
 from cathedge.pipeline import Job
+from cathedge.pose.bundle import PoseBundle, load_pose_bundle
 from cathedge.protocol.commands import Init
 from cathedge.protocol.messages import CONTROL, PUBLISH
 
@@ -30,6 +31,13 @@ class Input(Screen, frozen=True, kw_only=True):
         return Job(read_document(Path(self.init), Init) if self.init else None, self.mm_per_px, self)
 
 
+class IceInput(Screen, frozen=True, kw_only=True):
+    source: str | None = None
+    fps: Annotated[float, Meta(ge=0.1, le=1000)] | None = None
+    simulated: bool = False  # weights that know only simulation are believed only on such a source
+    models: str | None = None  # a pose bundle's folder
+
+
 class Recording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     folder: str
     max_gb: Annotated[float, Meta(gt=0, le=1e6)] = 20.0  # of the whole folder
@@ -44,10 +52,12 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     control: str = CONTROL
     keys: str | None = None  # a key folder; with it, both sockets speak CURVE
     forget_after_minutes: Annotated[float, Meta(gt=0, le=1e5)] = 60.0  # without a new picture, the case has ended
+    preview: bool = False  # publish each X-ray lane's masked pane
     board: Board | None = None
     record: Recording | None = None
     xray: Input = Input()
     xray_b: Input | None = None
+    ice: IceInput = IceInput()
 
     def load_bundle(self) -> Bundle:
         return load_bundle(Path(self.models) if self.models else None)
@@ -55,9 +65,17 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def open_backend(self, bundle: Bundle) -> Backend:
         return open_backend(self.backend, bundle, Path(self.engines) if self.engines else None)
 
+    def load_pose_bundle(self) -> PoseBundle:
+        return load_pose_bundle(Path(self.ice.models) if self.ice.models else None)
+
+    def open_network(self, bundle: PoseBundle) -> tuple[str, Network]:
+        return open_network(self.backend, bundle.network, Path(self.engines) if self.engines else None)
+
     @property
     def inputs(self) -> dict[str, Input]:
-        return {"a": self.xray, "b": self.xray_b} if self.xray_b else {"a": self.xray}
+        """The X-ray lanes. A box that has an ICE input may do without them."""
+        first = {"a": self.xray} if self.xray.source or not self.ice.source else {}
+        return first | ({"b": self.xray_b} if self.xray_b else {})
 
 
 def read_profile(path: Path) -> Profile:
@@ -79,4 +97,5 @@ def read_profile(path: Path) -> Profile:
         record=profile.record and structs.replace(profile.record, folder=beside(profile.record.folder) or "."),
         xray=placed(profile.xray),
         xray_b=second,
+        ice=structs.replace(profile.ice, source=beside(profile.ice.source), models=beside(profile.ice.models)),
     )

@@ -7,8 +7,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from cathedge.arrays import Picture
 from cathedge.capture._v4l2 import Device
-from cathedge.capture.formats import READABLE, Layout
+from cathedge.capture.formats import READABLE, READABLE_IN_COLOUR, Layout
 from cathedge.capture.source import Frame, NoFrame, Source, check_size
 from cathedge.clock import now_us
 from cathedge.errors import InputError
@@ -34,23 +35,23 @@ class Stamps:
         return self.last_us
 
 
-def open_device(path: Path) -> Source:
+def open_device(path: Path, colour: bool = False) -> Source:
     """A device that is unplugged or has no signal is waited for; one that can never work is refused now."""
     try:
-        Device(path, READABLE).close()
+        Device(path, READABLE_IN_COLOUR if colour else READABLE).close()
     except OSError as error:
         if error.errno in _HOPELESS:
             raise InputError(f"{path}: {error.strerror}") from None
-    return Source(lambda: _frames(path), is_video=True, is_device=True)
+    return Source(lambda: _frames(path, colour), is_video=True, is_device=True)
 
 
-def _frames(path: Path) -> Iterator[Frame | NoFrame]:
+def _frames(path: Path, colour: bool) -> Iterator[Frame | NoFrame]:
     stamps, index = Stamps(), 0
     while True:
         try:
-            with closing(Device(path, READABLE)) as device:
+            with closing(Device(path, READABLE_IN_COLOUR if colour else READABLE)) as device:
                 check_size(path, device.width, device.height)
-                for item in _stream(device, stamps, index):
+                for item in _stream(device, stamps, index, colour):
                     index = item.index + 1 if isinstance(item, Frame) else index
                     yield item
         except (OSError, InputError) as error:
@@ -58,12 +59,17 @@ def _frames(path: Path) -> Iterator[Frame | NoFrame]:
             time.sleep(_RETRY_S)
 
 
-def _stream(device: Device, stamps: Stamps, index: int) -> Iterator[Frame | NoFrame]:
+def _stream(device: Device, stamps: Stamps, index: int, colour: bool) -> Iterator[Frame | NoFrame]:
     """Frame indices go on from `index`, and leave gaps where the driver's sequence numbers do."""
     layout = Layout(device.fourcc, device.width, device.height, device.stride, device.limited)
     heard_us, checked_us, last_sequence = now_us(), 0, None
+
+    def convert(data: memoryview) -> tuple[Picture, Picture | None] | None:
+        grey = layout.grey(data)
+        return None if grey is None else (grey, layout.saturation(data) if colour else None)
+
     while True:
-        read, read_us = device.read(_POLL_MS, layout.grey), now_us()
+        read, read_us = device.read(_POLL_MS, convert), now_us()
         if read_us - checked_us > _SIGNAL_CHECK_US:
             checked_us = read_us
             if not device.has_signal():  # frames keep coming without one, as noise
@@ -73,8 +79,8 @@ def _stream(device: Device, stamps: Stamps, index: int) -> Iterator[Frame | NoFr
                 raise OSError(errno.ETIMEDOUT, "the grabber has stalled")
             yield NoFrame("the grabber has stalled" if read_us - heard_us > _STALLED_US else None)
             continue
-        picture, sequence, stamp_us = read
+        (picture, saturation), sequence, stamp_us = read
         if last_sequence is not None:
             index += max(sequence - last_sequence, 1)
         heard_us, last_sequence, captured_us = read_us, sequence, stamps.checked(stamp_us, read_us)
-        yield Frame(picture, index, captured_us / 1e6, captured_us=captured_us)
+        yield Frame(picture, index, captured_us / 1e6, captured_us=captured_us, saturation=saturation)

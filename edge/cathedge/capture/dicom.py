@@ -10,16 +10,17 @@ import cv2
 import pydicom
 from pydicom import Dataset
 from pydicom.encaps import generate_frames
+from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import iter_pixels
 from pydicom.uid import JPEGExtended12Bit
 from pydicom.valuerep import DT
 
 from cathedge.arrays import Floats
-from cathedge.capture.source import DEFAULT_FPS, Frame, check_size, to_grey
+from cathedge.capture.source import DEFAULT_FPS, Frame, check_size, saturation_of, to_grey
 from cathedge.errors import InputError
 
 
-def dicom_frames(path: Path) -> Iterator[Frame]:
+def dicom_frames(path: Path, colour: bool = False) -> Iterator[Frame]:
     warnings.filterwarnings("ignore", module="pydicom")  # its warnings quote tags, which may name the patient
     try:
         header = pydicom.dcmread(path, stop_before_pixels=True)
@@ -29,11 +30,14 @@ def dicom_frames(path: Path) -> Iterator[Frame]:
         count, times_s = int(header.get("NumberOfFrames") or 1), _times_s(header)
         index = -1
         for index, pixels in enumerate(_pixels(path, header)):
+            if header.PhotometricInterpretation == "PALETTE COLOR":
+                pixels = apply_color_lut(pixels, header)[..., :3]
+            saturation = saturation_of(pixels) if colour and pixels.ndim == 3 else None
             if pixels.ndim == 3:
                 pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
             if header.PhotometricInterpretation == "MONOCHROME1":
                 pixels = ~pixels if header.PixelRepresentation else (1 << header.BitsStored) - 1 - pixels
-            yield Frame(to_grey(pixels), index, next(times_s), mm_per_px(header, index))
+            yield Frame(to_grey(pixels), index, next(times_s), mm_per_px(header, index), saturation=saturation)
         if index + 1 < count:
             raise InputError(f"{path}: cut off after {index + 1} of {count} frames")
     except InputError:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cathedge.arrays import Picture
 from cathedge.capture import _pixels
+from cathedge.capture.source import saturation_of
 
 # Bytes from one grey value to the next, and the place of the first. Planar formats begin with their grey plane.
 _YUV = {
@@ -22,6 +23,9 @@ _COLOUR = {
     **dict.fromkeys(("XB24", "AB24"), (4, cv2.COLOR_RGBA2GRAY)),
 }
 READABLE = (*_GREY, *_YUV, *_COLOUR, "MJPG", "JPEG")
+# For each row of grey, how many rows of colour follow the grey plane; 0 where they lie between the grey values.
+_CHROMA_ROWS = {"YUYV": 0, "YVYU": 0, "UYVY": 0, "VYUY": 0, "NV12": 0.5, "NV21": 0.5, "NV16": 1, "NV61": 1}
+READABLE_IN_COLOUR = (*_CHROMA_ROWS, *_COLOUR, "MJPG", "JPEG")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +46,27 @@ class Layout:
         depth, conversion = _COLOUR[self.fourcc]
         if len(data) < (self.height - 1) * self.stride + self.width * depth:
             return None
-        grey = cv2.cvtColor(
-            np.ndarray((self.height, self.width, depth), np.uint8, data, 0, (self.stride, depth, 1)), conversion
-        )
+        grey = cv2.cvtColor(self._pixels(data, depth), conversion)
         return (
             _pixels.luma(grey.reshape(-1).data, self.width, self.height, self.width, 1, 0, True)
             if self.limited
             else grey
         )
+
+    def saturation(self, data: memoryview) -> Picture | None:
+        """Of a frame whose `grey` could be read."""
+        if self.fourcc in _COLOUR:
+            return saturation_of(self._pixels(data, _COLOUR[self.fourcc][0]))
+        if self.fourcc not in _CHROMA_ROWS:
+            colours = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_REDUCED_COLOR_2)
+            return None if colours is None else saturation_of(colours)
+        step, rows = _YUV[self.fourcc][0], int(self.height * _CHROMA_ROWS[self.fourcc])
+        first = self.height * self.stride if rows else 1 - _YUV[self.fourcc][1]
+        if rows and len(data) < first + (rows - 1) * self.stride + self.width:
+            return None
+        shape, strides = ((rows or self.height) // 2, self.width // 4, 2), (2 * self.stride, 4 * step, step)
+        chroma = np.ndarray(shape, np.uint8, data, first, strides)
+        return cv2.convertScaleAbs(np.abs(chroma.astype(np.int16) - 128).max(axis=2), alpha=2)
+
+    def _pixels(self, data: memoryview, depth: int) -> Picture:
+        return np.ndarray((self.height, self.width, depth), np.uint8, data, 0, (self.stride, depth, 1))

@@ -8,28 +8,31 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from cathedge.capture.source import DEFAULT_FPS, LARGEST_SIDE_PX, Frame, Source, check_size, to_grey
+from cathedge.capture.source import DEFAULT_FPS, LARGEST_SIDE_PX, Frame, Source, check_size, saturation_of, to_grey
 from cathedge.errors import InputError
 
 _IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"BM", b"P5", b"P6")
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp", ".dcm"}
-Reader = Callable[[Path], Iterator[Frame]]
+Reader = Callable[[Path, bool], Iterator[Frame]]
 
 
-def open_source(name: str, fps: float | None = None) -> Source:
-    """A video, a DICOM file, an image, a folder of images, or a V4L2 device. `fps` overrides a file's rate."""
+def open_source(name: str, fps: float | None = None, colour: bool = False) -> Source:
+    """A video, a DICOM file, an image, a folder of images, or a V4L2 device. `fps` overrides a file's rate.
+
+    With `colour`, each frame also says how strongly coloured it is.
+    """
     path = Path(name)
     if not name:
         raise InputError("the source's name is empty")
     if path.is_char_device() or name.startswith(("/dev/video", "/dev/v4l/", "/dev/cathedge/")):
         from cathedge.capture.device import open_device
 
-        return open_device(path)
+        return open_device(path, colour)
     if path.is_dir():
         files = _pictures_in(path)
-        return Source(lambda: _renumbered(_frames_of(files), fps or DEFAULT_FPS), is_video=False)
+        return Source(lambda: _renumbered(_frames_of(files, colour), fps or DEFAULT_FPS), is_video=False)
     reader = _still_reader(path)
-    return Source(lambda: _renumbered((reader or _video_frames)(path), fps), is_video=reader is None)
+    return Source(lambda: _renumbered((reader or _video_frames)(path, colour), fps), is_video=reader is None)
 
 
 def _still_reader(path: Path) -> Reader | None:
@@ -50,13 +53,13 @@ def _still_reader(path: Path) -> Reader | None:
     return _image_frames if is_image and path.suffix.lower() not in {".mjpg", ".mjpeg"} else None
 
 
-def _video_frames(path: Path) -> Iterator[Frame]:
+def _video_frames(path: Path, colour: bool) -> Iterator[Frame]:
     from cathedge.capture.video import video_frames
 
-    return video_frames(path)
+    return video_frames(path, colour)
 
 
-def _image_frames(path: Path) -> Iterator[Frame]:
+def _image_frames(path: Path, colour: bool) -> Iterator[Frame]:
     """One frame, or each page of a TIFF."""
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     packed, index = path.read_bytes(), 0
@@ -65,7 +68,7 @@ def _image_frames(path: Path) -> Iterator[Frame]:
         raise InputError(f"{path}: this image is cut off")
     while True:
         try:
-            done, pages = cv2.imdecodemulti(data, cv2.IMREAD_ANYDEPTH, None, (index, index + 1))
+            done, pages = cv2.imdecodemulti(data, cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_ANYCOLOR * colour), None, (index, index + 1))
         except cv2.error:
             raise InputError(f"{path}: damaged, or larger than {LARGEST_SIDE_PX} pixels a side") from None
         if not done and not index:
@@ -73,7 +76,10 @@ def _image_frames(path: Path) -> Iterator[Frame]:
         if not done:
             return
         check_size(path, *pages[0].shape[1::-1])
-        yield Frame(to_grey(pages[0]), index, index / DEFAULT_FPS)
+        pixels, saturation = pages[0], None
+        if pixels.ndim == 3:
+            pixels, saturation = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY), saturation_of(pixels)
+        yield Frame(to_grey(pixels), index, index / DEFAULT_FPS, saturation=saturation)
         if data[0] not in b"IM":
             return
         index += 1
@@ -102,9 +108,9 @@ def _pictures_in(folder: Path) -> list[tuple[Path, Reader]]:
     return files
 
 
-def _frames_of(files: list[tuple[Path, Reader]]) -> Iterator[Frame]:
+def _frames_of(files: list[tuple[Path, Reader]], colour: bool) -> Iterator[Frame]:
     for path, reader in files:
-        yield from reader(path)
+        yield from reader(path, colour)
 
 
 def _renumbered(frames: Iterator[Frame], fps: float | None) -> Iterator[Frame]:

@@ -22,6 +22,7 @@ class Frame:
     time_s: float  # on the source's own time line
     mm_per_px: float | None = None
     captured_us: int = 0  # a driver's stamp; other frames are stamped when they are taken up
+    saturation: Picture | None = None  # coarse, over the whole frame; only from a source that was opened in colour
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,11 @@ def check_size(name: object, width: int, height: int) -> None:
     if max(width, height) > LARGEST_SIDE_PX or min(width, height) < SMALLEST_SIDE_PX:
         limits = f"{SMALLEST_SIDE_PX} to {LARGEST_SIDE_PX}"
         raise InputError(f"{name}: the picture is {width}x{height}; each side must be {limits} pixels")
+
+
+def saturation_of(colours: Picture) -> Picture:
+    coarse = to_grey(colours[::4, ::4, :3])
+    return np.asarray(coarse.max(axis=2) - coarse.min(axis=2))
 
 
 def to_grey(pixels: Floats) -> Picture:

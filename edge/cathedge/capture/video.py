@@ -6,27 +6,27 @@ from pathlib import Path
 import av
 from av.video.reformatter import VideoReformatter
 
-from cathedge.capture.source import DEFAULT_FPS, LARGEST_SIDE_PX, Frame, check_size
+from cathedge.capture.source import DEFAULT_FPS, LARGEST_SIDE_PX, Frame, check_size, saturation_of
 from cathedge.errors import InputError
 
 # A playlist or a script could name other files or hosts.
 _OPTIONS = {"protocol_whitelist": "none", "max_pixels": str(LARGEST_SIDE_PX**2)}
 
 
-def video_frames(path: Path) -> Iterator[Frame]:
+def video_frames(path: Path, colour: bool = False) -> Iterator[Frame]:
     try:
         with path.open("rb") as file, av.open(file, "r", options=_OPTIONS) as container:
             if not container.streams.video or container.format.name == "tty":
                 raise InputError(f"{path}: cut off, or not a video, an image or a DICOM file")
-            yield from _decode(path, container)
+            yield from _decode(path, container, colour)
     except (av.FFmpegError, OSError) as error:
         raise InputError(
             f"{path}: cut off, damaged, or not a video, an image or a DICOM file ({error.strerror})"
         ) from None
 
 
-def _decode(path: Path, container: av.container.InputContainer) -> Iterator[Frame]:
-    stream, grey = container.streams.video[0], VideoReformatter()
+def _decode(path: Path, container: av.container.InputContainer, colour: bool) -> Iterator[Frame]:
+    stream, grey, coarse = container.streams.video[0], VideoReformatter(), VideoReformatter()
     if stream.codec_context is None:
         raise InputError(f"{path}: its video codec is not supported")
     if stream.codec_context.width:
@@ -46,7 +46,8 @@ def _decode(path: Path, container: av.container.InputContainer) -> Iterator[Fram
             rises = stamp_s is not None and start_s is not None and stamp_s - start_s > time_s
             time_s = (stamp_s or 0) - (start_s or 0) if rises else time_s + step_s
             end_s = time_s + max(float((frame.duration or 0) * (frame.time_base or 0)), step_s)
-            yield Frame(grey.reformat(frame, format="gray").to_ndarray(), index, time_s)
+            saturation = saturation_of(coarse.reformat(frame, format="rgb24").to_ndarray()) if colour else None
+            yield Frame(grey.reformat(frame, format="gray").to_ndarray(), index, time_s, saturation=saturation)
             index += 1
     # A file that ends cleanly between two frames shows its loss only against its own header.
     states_duration = "matroska" in container.format.name and len(container.streams) == 1

@@ -9,7 +9,7 @@ from cathedge.cli import bedside, engines, installing, workshop
 from cathedge.errors import InputError
 from cathedge_kernels import DeviceError
 
-_EXTRAS = {"torch": "train", "onnx": "all", "scipy": "all", "matplotlib": "all"}
+_EXTRAS = {"torch": "train", "onnx": "all", "scipy": "all", "matplotlib": "all", "nibabel": "all"}
 
 app = typer.Typer(
     help="Tracks catheters in fluoroscopy video. For research; not a medical device.",

@@ -25,5 +25,6 @@ def build(
     if profile.backend in ("cpu", "cuda"):
         print(f"The back end {profile.backend} uses no engines.")
         return
-    for line in build_engines(profile.load_bundle().detector, Path(profile.engines or default_cache())):
+    weights = profile.load_bundle().detector, profile.load_pose_bundle().network
+    for line in build_engines(*weights, Path(profile.engines or default_cache())):
         print(line, flush=True)

@@ -12,31 +12,35 @@ from cathedge.errors import InputError
 from cathedge.inference.backend import Backend
 from cathedge.inference.bundle import Bundle
 from cathedge.pipeline import Job, Pipeline
-from cathedge.profile import Input, Profile, read_profile
-from cathedge.service.service import Feed
+from cathedge.pose.pipeline import PosePipeline
+from cathedge.profile import IceInput, Input, Profile, read_profile
 
 
-def profile_with(config: Path | None, xray: dict[str, object], **box: object) -> Profile:
+def profile_with(config: Path | None, xray: dict[str, object], ice: dict[str, object] | None = None, **box: object) -> Profile:
     """The profile, with each option that was given in place of its key, checked as if it stood in the file."""
     fields = msgspec.to_builtins(read_profile(config) if config else Profile())
-    for table, options in ((fields["xray"], xray), (fields, box)):
+    for table, options in ((fields["xray"], xray), (fields["ice"], ice or {}), (fields, box)):
         table.update({key: value for key, value in options.items() if value is not None})
     try:
         return msgspec.convert(fields, Profile)
     except msgspec.ValidationError as error:
         problem, _, key = explain(error, Profile).partition(" - at ")
-        raise InputError(f"--{key.strip('`').removeprefix('xray.').replace('_', '-')}: {problem}") from None
+        raise InputError(f"--{key.strip('`').removeprefix('xray.').removeprefix('ice.').replace('_', '-')}: {problem}") from None
 
 
-def source_of(one: Input) -> Source:
+def source_of(one: Input | IceInput) -> Source:
     if one.source is None:
         raise InputError("no source: give --source, or a profile that names one")
+    if one.source.startswith("sim:ice"):
+        from cathedge_export.ice.sources import simulated_ice
+
+        return simulated_ice(one.source.removeprefix("sim:"), one.fps)
     if one.source.startswith("sim:"):
         from cathedge_export.fluoro.sources import simulated_source
 
         return simulated_source(one.source.removeprefix("sim:"), one.fps)
-    source = open_source(one.source, one.fps)
-    if source.is_device and one.init:
+    source = open_source(one.source, one.fps, colour=isinstance(one, IceInput))
+    if source.is_device and isinstance(one, Input) and one.init:
         raise InputError(
             "an init file marks a file's first picture, and would be wrong for a device; send a start command"
         )
@@ -54,20 +58,12 @@ def pipeline_for(profile: Profile, job: Job) -> Pipeline:
     return Pipeline(backend, bundle.judges, job)
 
 
-def feed_for(profile: Profile, lane: str, loop: bool) -> Feed:
-    one = profile.inputs[lane]
-    job, source, forget_after_s = one.job(), source_of(one), 60 * profile.forget_after_minutes
-    if not profile.record:
-        return Feed(source, one, pipeline_for(profile, job), loop, forget_after_s)
-    if source.is_device and not one.pane:
-        raise InputError(
-            "a device is recorded only with a `pane` in the profile, as the rest of a screen names the patient"
-        )
-    from cathedge.service.recording import RecordedPipeline, Recorder
-
-    backend, bundle = models_for(profile)
-    recorder = Recorder(Path(profile.record.folder), lane, int(profile.record.max_gb * 1e9))
-    return Feed(source, one, RecordedPipeline(backend, bundle.judges, job, recorder), loop, forget_after_s, recorder)
+def pose_pipeline_for(profile: Profile) -> tuple[str, PosePipeline]:
+    """With the name of its back end."""
+    cv2.setNumThreads(1)
+    ice, bundle = profile.ice, profile.load_pose_bundle()
+    backend, network = profile.open_network(bundle)
+    return backend, PosePipeline(network, bundle.manifest, ice, ice.simulated or str(ice.source).startswith("sim:"))
 
 
 def check_distinct(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:

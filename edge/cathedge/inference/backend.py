@@ -1,5 +1,6 @@
-"""The one interface that tracking sees of the hardware."""
+"""The one interface that tracking and pose see of the hardware."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from cathedge.arrays import Floats, Picture, Points
@@ -11,6 +12,10 @@ LARGEST_WINDOW_PX = 2048
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
+
+
+Network = Callable[[Picture], Floats]
+"""The pose network: an unfolded picture to an answer's numbers."""
 
 
 class Detection(Protocol):
@@ -29,6 +34,10 @@ class Detection(Protocol):
 class Backend(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def detected_us(self) -> int | None:
+        """When the detector last finished; None where nothing waits for that."""
 
     def detect(self, picture: Picture, opening: Box) -> Detection:
         """`picture` is at the working scale, and its sides are multiples of `SIZE_MULTIPLE`."""

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -12,6 +13,7 @@ from cathedge.inference.channels import MAP_STRIDE, TRAIT_STRIDE, Map, Trait
 from cathedge.inference.judge import JudgeWeights
 from cathedge.inference.preprocess import NORMALISATION, WORKING_MM_PER_PX, Normalisation
 
+T = TypeVar("T")
 FORMAT = 1
 SHIPPED = Path(__file__).parent.parent / "models" / "electrodes"
 MANIFEST, DETECTOR, JUDGES = "manifest.json", "detector.onnx", "judges.json"
@@ -63,24 +65,30 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
+def read_manifest(path: Path, kind: type[T], known_format: int) -> T:
+    text = read_text(path)
+    try:
+        if (version := msgspec.json.decode(text, type=_Versioned).format) != known_format:
+            newer = f"needs a newer cathedge; this one reads {known_format}"
+            raise InputError(f"{path.parent}: bundle format {version} {newer}")
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def checked_file(path: Path, sha256: dict[str, str]) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path}: missing from the bundle")
+    data = path.read_bytes()
+    if hashlib.sha256(data).hexdigest() != sha256.get(path.name):
+        raise InputError(f"{path}: damaged or replaced; its hash is not the manifest's")
+    return data
+
+
 def load_bundle(folder: Path | None = None) -> Bundle:
     folder = folder or SHIPPED
-    text = read_text(folder / MANIFEST)
-    try:
-        if (version := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-            raise InputError(f"{folder}: bundle format {version} needs a newer cathedge; this one reads {FORMAT}")
-        manifest = msgspec.json.decode(text, type=Manifest)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{folder / MANIFEST}: {error}") from None
+    manifest = read_manifest(folder / MANIFEST, Manifest, FORMAT)
     if (manifest.tensors, manifest.preprocessing) != (TENSORS, PREPROCESSING):
         raise InputError(f"{folder}: made for other tensors or preprocessing than this cathedge uses")
-
-    def checked(name: str) -> bytes:
-        if not (folder / name).is_file():
-            raise InputError(f"{folder / name}: missing from the bundle")
-        data = (folder / name).read_bytes()
-        if hashlib.sha256(data).hexdigest() != manifest.sha256.get(name):
-            raise InputError(f"{folder / name}: damaged or replaced; its hash is not the manifest's")
-        return data
-
-    return Bundle(manifest, checked(DETECTOR), msgspec.json.decode(checked(JUDGES), type=Judges))
+    detector, judges = (checked_file(folder / name, manifest.sha256) for name in (DETECTOR, JUDGES))
+    return Bundle(manifest, detector, msgspec.json.decode(judges, type=Judges))

@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 
 from cathedge.errors import InputError
-from cathedge.inference.backend import Backend
+from cathedge.inference.backend import Backend, Network
 from cathedge.inference.bundle import Bundle
-from cathedge.inference.cpu import CpuBackend
+from cathedge.inference.cpu import CpuBackend, CpuNetwork
 from cathedge.inference.gpu.engines import EngineCache, TensorRt, default_cache, installed_tensorrt
 from cathedge.inference.gpu.runners import CUDA_PROVIDER, OnnxRunners, Runners, TensorRtRunners
 from cathedge_kernels.device import Device
@@ -42,20 +42,35 @@ def runners_for(name: str, device: Device, engines: Path | None) -> Runners:
         return TensorRtRunners(device, EngineCache(engines or default_cache(), TensorRt(with_gpu=True), device.name))
 
 
+def _chosen(name: str) -> str:
+    if name == "auto":
+        return next(iter([] if gpu_lack() else gpu_backends()), "cpu")
+    library = "TensorRT" if name == "tensorrt" else "onnxruntime-gpu"
+    if name != "cpu" and (lack := gpu_lack() or (None if name in gpu_backends() else f"{library} is not installed")):
+        needs = f'an NVIDIA GPU, PyCUDA and {library} (in the checkout, pip install ".[{name}]"; see docs/gpu.md)'
+        raise InputError(f"the back end {name} needs {needs}: {lack}")
+    return name
+
+
 def open_backend(name: str, bundle: Bundle, engines: Path | None = None) -> Backend:
     """Warmed up, so that the first picture is as quick as the rest."""
-    if name == "auto":
-        name = next(iter([] if gpu_lack() else gpu_backends()), "cpu")
-    if name == "cpu":
+    if (name := _chosen(name)) == "cpu":
         backend = CpuBackend(bundle.detector)
         backend.detect(np.zeros((512, 512), np.uint8), (0, 0, 511, 511))
         return backend
-    library = "TensorRT" if name == "tensorrt" else "onnxruntime-gpu"
-    if lack := gpu_lack() or (None if name in gpu_backends() else f"{library} is not installed"):
-        needs = f'an NVIDIA GPU, PyCUDA and {library} (in the checkout, pip install ".[{name}]"; see docs/gpu.md)'
-        raise InputError(f"the back end {name} needs {needs}: {lack}")
     from cathedge.inference.gpu.backend import GpuBackend
     from cathedge_kernels.cuda import CudaDevice
 
     device = CudaDevice()
     return GpuBackend(device, runners_for(name, device, engines), bundle.detector)
+
+
+def open_network(name: str, model: bytes, engines: Path | None = None) -> tuple[str, Network]:
+    """The back end that runs the pose network, and that network. On a GPU its stream yields to X-ray's."""
+    if (name := _chosen(name)) == "cpu":
+        return name, CpuNetwork(model)
+    from cathedge.inference.gpu.network import GpuNetwork
+    from cathedge_kernels.cuda import CudaDevice
+
+    device = CudaDevice(urgent=False)
+    return name, GpuNetwork(device, runners_for(name, device, engines), model)

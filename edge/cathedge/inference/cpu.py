@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 
 from cathedge.arrays import Floats, Picture, Points
+from cathedge.clock import now_us
 from cathedge.inference.backend import Box
 from cathedge.inference.channels import MAP_STRIDE, TRAIT_STRIDE, Map, Trait
 from cathedge.inference.preprocess import normalise
@@ -41,8 +42,21 @@ def reach_of(maps: Floats) -> Floats:
     return reach
 
 
+class CpuNetwork:
+    """On the caller's thread alone, so that it leaves the other cores to X-ray."""
+
+    def __init__(self, model: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self.shape: tuple[int, int] = tuple(self._session.get_inputs()[0].shape[2:])
+
+    def __call__(self, unfolded: Picture) -> Floats:
+        return np.asarray(self._session.run(None, {"grey": unfolded[None, None]})[0][0])
+
+
 class CpuBackend:
-    name = "cpu"
+    name, detected_us = "cpu", 0
 
     def __init__(self, detector: bytes, threads: int | None = None) -> None:
         options = onnxruntime.SessionOptions()
@@ -54,7 +68,8 @@ class CpuBackend:
     def detect(self, picture: Picture, opening: Box) -> HostDetection:
         shown = normalise(picture)
         maps, traits = self._run(shown) if shown.size <= _TILE_PX**2 else self._run_in_tiles(shown)
-        return HostDetection(Window(shown, maps, reach_of(maps), traits, opening))
+        window, self.detected_us = Window(shown, maps, reach_of(maps), traits, opening), now_us()
+        return HostDetection(window)
 
     def _run(self, shown: Floats) -> tuple[Floats, Floats]:
         maps, traits = self._session.run(None, {"picture": shown[None, None]})

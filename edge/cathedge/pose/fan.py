@@ -31,6 +31,10 @@ class Fan:
     radius: float
     half_angle: float
 
+    @property
+    def area(self) -> float:
+        return self.half_angle * self.radius**2
+
     def resembles(self, other: "Fan") -> bool:
         return max(abs(self.x - other.x), abs(self.y - other.y), abs(self.radius - other.radius)) < 0.15 * self.radius
 

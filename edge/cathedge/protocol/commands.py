@@ -98,11 +98,23 @@ class SetOutlines(Request, frozen=True, kw_only=True, tag="set_outlines"):
     outlines: Outlines
 
 
+class Guide(Request, frozen=True, kw_only=True, tag="guide"):
+    """Adds the way to a named or bookmarked ICE view to each pose; null ends that."""
+
+    view: Name | None
+
+
+class Bookmark(Request, frozen=True, kw_only=True, tag="bookmark"):
+    """Keeps the newest ICE pose as a view."""
+
+    name: Name
+
+
 class EndCase(Request, frozen=True, tag="end_case"):
-    """Forgets the lane's catheters, reference and pictures."""
+    """Forgets the lane's catheters, reference and pictures, and the ICE bookmarks."""
 
 
-Command = Ping | Start | Drop | Pin | SetReference | SetOutlines | EndCase
+Command = Ping | Start | Drop | Pin | SetReference | SetOutlines | Guide | Bookmark | EndCase
 
 
 class Reply(Struct, frozen=True, kw_only=True):

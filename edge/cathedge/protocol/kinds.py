@@ -3,6 +3,7 @@
 from enum import Enum
 
 MAX_CATHETERS = 6
+ICE_LANE = "ice"
 
 
 class Kind(str, Enum):
@@ -24,3 +25,19 @@ class SourceState(str, Enum):
     HELD = "held"
     REPLAY = "replay"
     NO_SIGNAL = "no_signal"
+
+
+class PoseState(str, Enum):
+    TRACKING = "tracking"
+    UNCERTAIN = "uncertain"
+    UNPROVEN = "unproven"
+    NO_FAN = "no_fan"
+    NOT_ICE = "not_ice"
+    MIRRORED = "mirrored"
+    COLOUR = "colour"
+    NEW_DEPTH = "new_depth"
+
+
+class LearnedFrom(str, Enum):
+    SIMULATION = "simulation"
+    REAL = "simulation_and_real"

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from cathedge.protocol.kinds import Kind, SourceState, TrackState
+from cathedge.protocol.kinds import ICE_LANE, Kind, LearnedFrom, PoseState, SourceState, TrackState
 
 VERSION = 1
 PUBLISH = "tcp://127.0.0.1:5570"
@@ -16,6 +16,8 @@ SILENCE_S = 0.3
 
 Point = tuple[float, float]
 Affine = tuple[tuple[float, float, float], tuple[float, float, float]]
+Place = tuple[float, float, float]
+Row = tuple[float, float, float, float]
 Micros = Annotated[int, Meta(description="Microseconds on the box's monotonic clock.")]
 
 
@@ -57,21 +59,70 @@ class Message(Struct, frozen=True, kw_only=True):
     source: SourceState = SourceState.NO_SIGNAL
 
 
-class Tracks(Message, frozen=True, kw_only=True):
-    """The catheters in the newest X-ray picture."""
-
+class OfPicture(Message, frozen=True, kw_only=True):
     frame: Annotated[int, Meta(description="The source frame in which this picture first appeared.")]
     captured_us: Micros
+
+
+class Stages(Struct, frozen=True):
+    """When the service was done with each stage of a picture."""
+
+    started_us: Micros
+    detected_us: Annotated[Micros | None, Meta(description="Null if the detector did not run, or ran on a GPU.")]
+    scored_us: Micros
+
+
+class Tracks(OfPicture, frozen=True, kw_only=True):
+    """The catheters in the newest X-ray picture."""
+
     size: Annotated[tuple[int, int], Meta(description="Width and height of the source.")]
     mm_per_px: Annotated[float | None, Meta(description="At the patient; null when unknown.")]
     catheters: list[Catheter]
     motion: Motion | None = None
+    stages: Stages | None = None
 
     def withdrawn(self, source: SourceState) -> "Tracks":
         """The same positions, with nothing valid."""
         catheters = [structs.replace(catheter, valid=False) for catheter in self.catheters]
         motion = self.motion and structs.replace(self.motion, valid=False)
         return structs.replace(self, source=source, catheters=catheters, motion=motion)
+
+
+class Guidance(Struct, frozen=True, kw_only=True):
+    """The move that leads to a view, in the transducer's axes."""
+
+    view: str
+    turn_deg: Annotated[float, Meta(description="About the shaft; positive is clockwise, seen from the handle.")]
+    bend_deg: Annotated[Point, Meta(description="About x and about y.")]
+    shift_mm: Annotated[Place, Meta(description="Positive z advances the catheter.")]
+    arrived: bool
+
+
+class Pose(OfPicture, frozen=True, kw_only=True):
+    """The ICE transducer's pose. It is not registered to the X-ray."""
+
+    valid: bool = False
+    state: PoseState = PoseState.NO_FAN
+    learned_from: Annotated[LearnedFrom, Meta(description="What the weights have seen.")]
+    atrium_from_transducer: Annotated[tuple[Row, Row, Row, Row] | None, Meta(description="By rows; mm.")] = None
+    position_sigma_mm: Annotated[float | None, Meta(description="95% of errors are within twice this.")] = None
+    angle_sigma_deg: Annotated[float | None, Meta(description="The same, for the geodesic angle.")] = None
+    fan_mm: Annotated[tuple[Place, ...], Meta(description="The apex, and the far edge's left, middle and right.")] = ()
+    structures: Annotated[list[str], Meta(description="What the plane cuts.")] = []
+    views: Annotated[list[str], Meta(description="Those that a guide command may name.")] = []
+    guidance: Guidance | None = None
+
+    def withdrawn(self, source: SourceState) -> "Pose":
+        return structs.replace(self, source=source, valid=False, guidance=None)
+
+
+class Preview(OfPicture, frozen=True, kw_only=True):
+    """The masked pane of the newest X-ray picture. `source` is as it was when the picture came."""
+
+    size: Annotated[tuple[int, int], Meta(description="Width and height of the source.")]
+    box: Annotated[tuple[int, int, int, int], Meta(description="x, y, width and height that the JPEG covers.")]
+    setup: Annotated[bool, Meta(description="Set-up mode: the whole screen, with nothing masked.")]
+    jpeg: bytes
 
 
 class LaneStatus(Struct, frozen=True, kw_only=True):
@@ -92,14 +143,18 @@ class Status(Message, frozen=True, kw_only=True):
 
     backend: Annotated[str, Meta(description="The one that really runs.")]
     lanes: dict[str, LaneStatus]
+    temperature_c: Annotated[float | None, Meta(description="The hottest sensor; null where there is none.")] = None
+    cpu_mhz: Annotated[float | None, Meta(description="The fastest core; null where that is not told.")] = None
 
 
-TOPICS: dict[str, type[Message]] = {"tracks": Tracks, "b/tracks": Tracks, "status": Status}
+TOPICS: dict[str, type[Message]] = {
+    "tracks": Tracks, "b/tracks": Tracks, "pose": Pose, "status": Status, "preview": Preview, "b/preview": Preview,
+}
 _DECODERS: dict[bytes, msgspec.json.Decoder[Any]] = {t.encode(): msgspec.json.Decoder(k) for t, k in TOPICS.items()}
 
 
 def topic_of(lane: str, name: str) -> str:
-    return name if lane == "a" else f"{lane}/{name}"
+    return name if lane in ("a", ICE_LANE) else f"{lane}/{name}"
 
 
 def encode(topic: str, message: Message) -> bytes:

@@ -1,10 +1,14 @@
 # cython: language_level=3
 """A lane's two loops. Capture never waits for tracking, so tracking always starts on the newest picture."""
 
+from msgspec.structs import replace
+
 from cathedge.capture.gate import Intake
 from cathedge.capture.source import DEFAULT_FPS, NoFrame
 from cathedge.clock import now_us
 from cathedge.errors import InputError
+from cathedge.protocol.commands import EndCase
+from cathedge.protocol.messages import Stages, Tracks
 from cathedge.service.lane import Opening, Order
 
 
@@ -58,16 +62,25 @@ cdef take(lane, intake, frame, long long captured_us, bint opening, bint is_devi
     lane.liveness.fault = None
 
 
-def track(lane, pipeline):
+def track(lane, pipeline, previewer):
     while (work := lane.inbox.get()) is not None:
-        lane.busy_since_us = now_us()
+        lane.busy_since_us = started_us = now_us()
         if isinstance(work, Opening):
             pipeline.restart()
             work = work.arrival
         if isinstance(work, Order):
+            if previewer and isinstance(work.command, EndCase):
+                previewer.forget()
             obey(lane, pipeline, work)
         else:
-            lane.answer(pipeline.process(work), True)
+            message = pipeline.process(work)
+            if isinstance(message, Tracks):
+                detected_us = pipeline.backend.detected_us
+                detected_us = detected_us if (detected_us or 0) > started_us else None
+                message = replace(message, stages=Stages(started_us, detected_us, now_us()))
+            lane.answer(message, True)
+            if previewer:
+                previewer.show(work, message.source)
         lane.busy_since_us = None
 
 

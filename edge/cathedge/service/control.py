@@ -9,12 +9,18 @@ import zmq
 from cathedge.clock import now_us
 from cathedge.documents import explain
 from cathedge.errors import InputError
-from cathedge.protocol.commands import Command, Ping, Reply
+from cathedge.protocol.commands import Bookmark, Command, EndCase, Guide, Ping, Reply
+from cathedge.protocol.kinds import ICE_LANE
 from cathedge.service.lane import Lane, Order
 
 _MOST_WAITING = 32
 _REMEMBERED_IDS = 256
 _DECODER: "msgspec.json.Decoder[Command]" = msgspec.json.Decoder(Command)
+
+
+def _lane_of(command: Command, lanes: dict[str, Lane]) -> str:
+    for_ice = isinstance(command, Guide | Bookmark) or (isinstance(command, EndCase) and list(lanes) == [ICE_LANE])
+    return ICE_LANE if for_ice else command.lane
 
 
 class Control:
@@ -47,11 +53,13 @@ class Control:
         if isinstance(command, Ping):
             done.set_result(None)
             return done
+        if isinstance(command, EndCase) and ICE_LANE in self._lanes and _lane_of(command, self._lanes) != ICE_LANE:
+            self._lanes[ICE_LANE].inbox.put(Order(command, Future()))
         if command.id:
             self._by_id[command.id] = done
             if len(self._by_id) > _REMEMBERED_IDS:
                 self._by_id.popitem(last=False)
-        self._lanes[command.lane].inbox.put(Order(command, done))
+        self._lanes[_lane_of(command, self._lanes)].inbox.put(Order(command, done))
         return done
 
     def _check(self, body: bytes) -> Command:
@@ -61,8 +69,8 @@ class Control:
             raise InputError(explain(error, Command)[:300]) from None
         if command.stream_id not in (None, self._stream_id):
             raise InputError("the service has restarted since this command was made")
-        if command.lane not in self._lanes:
-            raise InputError(f"there is no lane {command.lane!r}")
+        if (lane := _lane_of(command, self._lanes)) not in self._lanes and not isinstance(command, Ping):
+            raise InputError(f"there is no lane {lane!r}")
         if len(self._waiting) >= _MOST_WAITING:
             raise InputError("too many commands are waiting")
         return command

@@ -1,4 +1,4 @@
-"""One X-ray input: what its two threads share, and what is published for it."""
+"""One input: what its two threads share, and what is published for it."""
 
 import threading
 from collections import deque
@@ -9,13 +9,12 @@ from cathedge.capture.gate import Arrival
 from cathedge.clock import now_us
 from cathedge.protocol.commands import Command, EndCase
 from cathedge.protocol.kinds import SourceState
-from cathedge.protocol.messages import REPEAT_S, LaneStatus, Tracks
+from cathedge.protocol.messages import REPEAT_S, LaneStatus, Pose, Tracks
 from cathedge.service.liveness import Liveness
 from cathedge.service.sockets import Publisher
 
 _REPEAT_US = round(REPEAT_S * 1e6)
 _STUCK_US = 2_000_000
-_NOTHING_YET = Tracks(frame=0, captured_us=0, size=(0, 0), mm_per_px=None, catheters=[])
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,26 +60,27 @@ class Inbox:
 
 
 class Lane:
-    def __init__(self, name: str, publisher: Publisher) -> None:
+    def __init__(self, name: str, publisher: Publisher, blank: Tracks | Pose) -> None:
         self.name, self.inbox, self.liveness = name, Inbox(), Liveness()
         self.frames = self.repeats = self.skipped = self._pictures = 0
         self._publisher, self._lock = publisher, threading.Lock()
-        self._answer: Tracks | None = None
-        self._said, self._said_us = _NOTHING_YET, 0
+        self._blank, self._topic = blank, "tracks" if isinstance(blank, Tracks) else "pose"
+        self._answer: Tracks | Pose | None = None
+        self._said, self._said_us = blank, 0
         self._latency_ms: float | None = None
         self._ended = False
         self.captured_us = now_us()  # when the capture loop last came round
         self.busy_since_us: int | None = None  # of the tracking thread
         self._idle_since_us: int | None = None
 
-    def answer(self, tracks: Tracks, is_new: bool) -> None:
+    def answer(self, message: Tracks | Pose, is_new: bool) -> None:
         """Publishes at once."""
         with self._lock:
-            self._answer = tracks
-            self._say(self.liveness.as_of(tracks, now_us()))
+            self._answer = message
+            self._say(self.liveness.as_of(message, now_us()))
             if is_new:
                 self._idle_since_us = self._said_us
-                self._pictures, self._latency_ms = self._pictures + 1, (self._said_us - tracks.captured_us) / 1000
+                self._pictures, self._latency_ms = self._pictures + 1, (self._said_us - message.captured_us) / 1000
 
     def keep_up(self) -> int:
         """Publishes if the truth has changed or a repeat is due. Returns when to call again."""
@@ -88,12 +88,12 @@ class Lane:
             now = now_us()
             if self._answer is None and not self.liveness.fault:
                 return now + _REPEAT_US // 4
-            tracks = self.liveness.as_of(self._answer or _NOTHING_YET, now)
+            message = self.liveness.as_of(self._answer or self._blank, now)
             if self.liveness.fault and self._answer and self._answer.source is SourceState.LIVE:
                 self._answer = self._answer.withdrawn(SourceState.HELD)  # not valid again when the fault clears
-            if now - self._said_us >= _REPEAT_US or tracks != self._said:
-                self._say(tracks)
-            expires_us = self.liveness.expires_us(tracks.captured_us)
+            if now - self._said_us >= _REPEAT_US or message != self._said:
+                self._say(message)
+            expires_us = self.liveness.expires_us(message.captured_us)
             return min(self._said_us + _REPEAT_US, expires_us if expires_us > now else now + _REPEAT_US // 4)
 
     def progresses(self) -> bool:
@@ -115,10 +115,10 @@ class Lane:
                 self._say(self._said)
         self.inbox.close()
 
-    def _say(self, tracks: Tracks) -> None:
-        tracks = tracks.withdrawn(SourceState.NO_SIGNAL) if self._ended else tracks
-        self._publisher.publish(self.name, "tracks", tracks)
-        self._said, self._said_us = tracks, now_us()
+    def _say(self, message: Tracks | Pose) -> None:
+        message = message.withdrawn(SourceState.NO_SIGNAL) if self._ended else message
+        self._publisher.publish(self.name, self._topic, message)
+        self._said, self._said_us = message, now_us()
 
     def status(self, recording: str) -> LaneStatus:
         return LaneStatus(

@@ -5,7 +5,7 @@ from statistics import median_high
 
 from cathedge.capture.source import DEFAULT_FPS
 from cathedge.protocol.kinds import SourceState
-from cathedge.protocol.messages import Tracks
+from cathedge.protocol.messages import Pose, Tracks
 
 _LONGEST_INTERVAL_US = 1_100_000  # a longer wait was a released pedal
 _GRACE_US = 40_000  # leaves 10 ms to say so within 1.5 intervals and 50 ms
@@ -32,10 +32,10 @@ class Liveness:
     def expires_us(self, captured_us: int) -> int:
         return captured_us + self.interval_us * 3 // 2 + _GRACE_US
 
-    def as_of(self, tracks: Tracks, now_us: int) -> Tracks:
+    def as_of(self, said: Tracks | Pose, now_us: int) -> Tracks | Pose:
         """What may be said now. An answer also expires while newer pictures wait for a tracker that has stalled."""
-        if self.fault or tracks.source is SourceState.NO_SIGNAL:
-            return tracks.withdrawn(SourceState.NO_SIGNAL)
+        if self.fault or said.source is SourceState.NO_SIGNAL:
+            return said.withdrawn(SourceState.NO_SIGNAL)
         if now_us >= self.expires_us(self._newest_us or 0):
-            return tracks.withdrawn(SourceState.HELD)
-        return tracks if now_us < self.expires_us(tracks.captured_us) else tracks.withdrawn(tracks.source)
+            return said.withdrawn(SourceState.HELD)
+        return said if now_us < self.expires_us(said.captured_us) else said.withdrawn(said.source)

@@ -17,8 +17,8 @@ from cathedge.protocol.keys import Key
 from cathedge.protocol.messages import Message
 
 
-def _is_local(endpoint: str) -> bool:
-    scheme, _, address = endpoint.partition("://")
+def is_local(endpoint: str) -> bool:
+    scheme, _, address = endpoint.replace("//localhost:", "//127.0.0.1:").partition("://")
     try:
         return scheme == "ipc" or ipaddress.ip_address(address.rpartition(":")[0].strip("[]")).is_loopback
     except ValueError:
@@ -29,7 +29,7 @@ def bound(context: "zmq.Context[zmq.Socket[bytes]]", kind: int, endpoint: str, k
     endpoint = endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:")
     if not endpoint.startswith(("tcp://", "ipc://")):
         raise InputError(f"{endpoint}: an endpoint looks like tcp://127.0.0.1:5570 or ipc:///run/cathedge/publish")
-    if key is None and not _is_local(endpoint):
+    if key is None and not is_local(endpoint):
         raise InputError(f"{endpoint}: any address but loopback needs `keys` in the profile; see cathedge enrol")
     if endpoint.startswith("ipc://"):  # ZeroMQ would silently take the path from a running service
         with socket.socket(socket.AF_UNIX) as probe:

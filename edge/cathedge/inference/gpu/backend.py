@@ -11,7 +11,7 @@ from cathedge.arrays import Floats, Picture, Points
 from cathedge.inference.backend import LARGEST_WINDOW_PX, Box
 from cathedge.inference.gpu import known
 from cathedge.inference.gpu.detector_graph import detector_graph, detector_outputs
-from cathedge.inference.gpu.runners import Binding, Runners
+from cathedge.inference.gpu.runners import Binding, Queue, Runners
 from cathedge.inference.gpu.scorer_graph import HYPOTHESES, QUERY_WORDS, scorer_graph
 from cathedge_kernels import DeviceError
 from cathedge_kernels._window import Window
@@ -22,7 +22,6 @@ from cathedge_kernels.records import MAX_ELECTRODES, SCORE, Records
 SIDES = (known.SIDE, 640, 1024, LARGEST_WINDOW_PX)
 """Engines have fixed shapes. A window is padded to the first of these that holds it."""
 
-Queue = Callable[[], None]
 _PLANES = ("picture", "maps", "reach", "traits")
 
 
@@ -44,6 +43,8 @@ class _Size:
 
 class GpuBackend:
     """It is its own detection, since the device holds one picture at a time."""
+
+    detected_us = None
 
     def __init__(
         self, device: Device, runners: Runners, detector: bytes, sides: tuple[int, ...] = SIDES, half: bool = True
@@ -143,7 +144,7 @@ class GpuBackend:
             self._detect(self._known.picture, known.OPENING)
             return self._known.detected_by(self._download(), known.FP16_PX if half else known.FP32_PX)
 
-        bindings = {name: _binding(buffer) for name, buffer in buffers.items()}
+        bindings = {name: Binding.of(buffer) for name, buffer in buffers.items()}
         for half in (True, False) if try_half else (False,):
             name = detector_name(size.side, half)
             if engine := self._runners.load(
@@ -181,7 +182,7 @@ class GpuBackend:
             raise DeviceError(f"the scoring kernel does not give the CPU's answer on {self._device.name}")
         buffers = {"hypotheses": self._hypotheses, "limits": self._limits, "scores": self._scores}
         bindings = {
-            name: _binding(one) for name, one in (buffers | {name: size.buffers[name] for name in _PLANES[:2]}).items()
+            name: Binding.of(one) for name, one in (buffers | {name: size.buffers[name] for name in _PLANES[:2]}).items()
         }
         bindings["query"] = Binding(self._kernels.queries.address, np.float32, (QUERY_WORDS,))
         engine = self._runners.load(
@@ -199,7 +200,3 @@ class GpuBackend:
             self._device.wait()
             times.append(time.perf_counter() - began)
         return min(times)
-
-
-def _binding(buffer: Buffer) -> Binding:
-    return Binding(buffer.address, buffer.host.dtype.type, buffer.host.shape)

@@ -10,7 +10,7 @@ import onnxruntime
 from cathedge.errors import InputError
 from cathedge.inference.gpu.engines import EngineCache
 from cathedge_kernels import DeviceError
-from cathedge_kernels.device import Device
+from cathedge_kernels.device import Buffer, Device
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
@@ -21,8 +21,13 @@ class Binding:
     dtype: type[np.generic]
     shape: tuple[int, ...]
 
+    @classmethod
+    def of(cls, buffer: Buffer) -> "Binding":
+        return cls(buffer.address, buffer.host.dtype.type, buffer.host.shape)
 
-Check = Callable[[Callable[[], None]], bool]
+
+Queue = Callable[[], None]
+Check = Callable[[Queue], bool]
 """Whether a way of queueing the graph gives the known answer."""
 
 
@@ -34,7 +39,7 @@ class Runners(Protocol):
     def capturable(self) -> bool:
         """Whether what it queues may go into a CUDA graph."""
 
-    def load(self, name: str, model: bytes, bindings: dict[str, Binding], check: Check) -> Callable[[], None] | None:
+    def load(self, name: str, model: bytes, bindings: dict[str, Binding], check: Check) -> Queue | None:
         """A call that queues the graph, or None if the graph fails its check."""
 
 
@@ -45,7 +50,7 @@ class TensorRtRunners:
         self._device, self._cache = device, cache
         self._runtime = cache.tensorrt.module.Runtime(cache.tensorrt.logger)
 
-    def load(self, name: str, model: bytes, bindings: dict[str, Binding], check: Check) -> Callable[[], None] | None:
+    def load(self, name: str, model: bytes, bindings: dict[str, Binding], check: Check) -> Queue | None:
         stored = self._cache.get(name, model)
         queue = self._bound(stored.plan, bindings)
         passes = queue is not None and check(queue)
@@ -58,7 +63,7 @@ class TensorRtRunners:
         stored.mark_checked()
         return queue
 
-    def _bound(self, plan: bytes, bindings: dict[str, Binding]) -> Callable[[], None] | None:
+    def _bound(self, plan: bytes, bindings: dict[str, Binding]) -> Queue | None:
         engine = self._runtime.deserialize_cuda_engine(plan)
         context = None if engine is None else engine.create_execution_context()
         if context is None or not all(context.set_tensor_address(name, one.address) for name, one in bindings.items()):
@@ -78,7 +83,7 @@ class OnnxRunners:
         self._provider, self._on_gpu = provider, provider == CUDA_PROVIDER
         self._options = {"user_compute_stream": str(device.stream), "use_tf32": "0"} if self._on_gpu else {}
 
-    def load(self, name: str, model: bytes, bindings: dict[str, Binding], check: Check) -> Callable[[], None] | None:
+    def load(self, name: str, model: bytes, bindings: dict[str, Binding], check: Check) -> Queue | None:
         session = onnxruntime.InferenceSession(model, providers=[(self._provider, self._options)])
         if session.get_providers()[0] != self._provider:  # it lists the provider, and then quietly takes the CPU
             raise InputError("onnxruntime-gpu cannot use the GPU: install the CUDA and cuDNN versions that it asks for")

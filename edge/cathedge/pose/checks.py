@@ -1,0 +1,42 @@
+"""Changes on the ultrasound machine that the network is not to be trusted through."""
+
+import cv2
+import numpy as np
+
+from cathedge.arrays import Floats, Picture
+from cathedge.capture.screen import Screen
+from cathedge.capture.source import Frame
+from cathedge.pose.fan import Fan, plane_points
+
+_DOPPLER = 110  # saturation; a tinted grey scale stays under it
+_DOPPLER_SHARE = 0.004
+_SHAPE = (48, 24)
+_ZOOMS = 1.035 ** np.array([step for step in range(-14, 15) if abs(step) != 1])
+_ROWS = np.minimum(((np.arange(4, 30) + 0.5)[None] * _ZOOMS[:, None] * 4).astype(int), 4 * _SHAPE[0] - 1)
+
+
+def shows_doppler(frame: Frame, screen: Screen, fan: Fan) -> bool:
+    if frame.saturation is None:
+        return False
+    points = screen.to_source(plane_points(48, 48).reshape(-1, 2) * fan.radius + (fan.x, fan.y))
+    size = np.array(frame.saturation.shape[::-1])
+    x, y = (points * size / frame.picture.shape[::-1]).astype(int).clip(0, size - 1).T
+    return bool((frame.saturation[y, x] > _DOPPLER).mean() > _DOPPLER_SHARE)
+
+
+class DepthWatch:
+    """A new depth setting stretches the whole picture along its beams at once, which no heartbeat does."""
+
+    def __init__(self) -> None:
+        self._last: Floats | None = None
+
+    def changed(self, unfolded: Picture) -> bool:
+        coarse = cv2.resize(unfolded.astype(np.float32), _SHAPE[::-1], interpolation=cv2.INTER_AREA)
+        now = cv2.resize(coarse - cv2.blur(coarse, (1, 7)), None, fx=1, fy=4)
+        last, self._last = self._last, now
+        if last is None:
+            return False
+        still = int(np.flatnonzero(_ZOOMS == 1)[0])
+        a, b = last[_ROWS].reshape(len(_ZOOMS), -1), now[_ROWS[still]].ravel()
+        likeness = a @ b / np.sqrt(np.einsum("ij,ij->i", a, a) * (b @ b) + 1e-6)
+        return bool(likeness.max() > 0.7 and 1 - likeness.max() < 0.4 * (1 - likeness[still]))

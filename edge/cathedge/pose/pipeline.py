@@ -1,0 +1,134 @@
+"""ICE pictures and commands in, `pose` messages out. No clock, socket or thread."""
+
+import math
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from cathedge.arrays import Floats
+from cathedge.capture.gate import Arrival
+from cathedge.capture.screen import Screen
+from cathedge.errors import InputError
+from cathedge.inference.backend import Network
+from cathedge.pose import guidance
+from cathedge.pose.answer import Answer, Showing, read_answer
+from cathedge.pose.bundle import PoseManifest
+from cathedge.pose.checks import DepthWatch, shows_doppler
+from cathedge.pose.fan import Fan, find_fan, unfold
+from cathedge.pose.filtering import PoseFilter
+from cathedge.protocol import commands
+from cathedge.protocol.commands import Command
+from cathedge.protocol.kinds import ICE_LANE, LearnedFrom, PoseState, SourceState
+from cathedge.protocol.messages import Pose
+
+_LEAST_BELIEF = 0.5  # that a picture is ICE
+_WARY_S = 0.4  # nothing is valid for this long after a picture that was refused
+_WIDEST_MM, _WIDEST_DEG = 12.0, 20.0  # of the sigmas of a valid pose
+_MOST_BOOKMARKS = 32
+
+
+class PosePipeline:
+    def __init__(self, network: Network, manifest: PoseManifest, screen: Screen, simulated: bool) -> None:
+        """`simulated` says that the source is, so that weights which know only simulation can be believed."""
+        self._network, self._manifest, self._screen = network, manifest, screen
+        self._proven = simulated or manifest.learned_from is not LearnedFrom.SIMULATION
+        self._atrium = guidance.load_atrium()
+        self.blank = Pose(lane=ICE_LANE, frame=0, captured_us=0, learned_from=manifest.learned_from)
+        self.restart()
+
+    def restart(self) -> None:
+        self._filter, self._depth = PoseFilter(self._manifest.calibration), DepthWatch()
+        self._fan: Fan | None = None
+        self._refused, self._refused_s = PoseState.NO_FAN, -math.inf
+        self._bookmarks: dict[str, Floats] = {}
+        self._view: str | None = None
+        self._said: Pose | None = None
+        self.answer: Answer | None = None  # of the newest picture alone
+
+    def process(self, arrival: Arrival, alone: bool = False) -> Pose:
+        frame = arrival.frame
+        message = structs.replace(self.blank, frame=frame.index, captured_us=arrival.captured_us, source=SourceState.LIVE)
+        if arrival.replayed:
+            last = structs.replace(self._said or message, frame=frame.index, captured_us=arrival.captured_us)
+            return self._guided(last.withdrawn(SourceState.REPLAY))
+        if refused := self._look(arrival):
+            self._refused, self._refused_s = refused, frame.time_s
+        if refused is PoseState.NO_FAN:
+            return self._guided(message.withdrawn(SourceState.NO_SIGNAL))
+        if refused is PoseState.NEW_DEPTH:
+            self._filter.reset()
+        if not (self.answer and self._fan) or frame.time_s - self._refused_s < _WARY_S:
+            return self._guided(structs.replace(message, state=self._refused))
+        estimate = self._filter.update(self.answer, frame.time_s)
+        sure = estimate.agrees and estimate.position_sigma_mm < _WIDEST_MM and estimate.angle_sigma_deg < _WIDEST_DEG
+        state = PoseState.UNPROVEN if not self._proven else PoseState.TRACKING if sure else PoseState.UNCERTAIN
+        plane = estimate.atrium_from_transducer, self.answer.depth_mm, self._fan.half_angle
+        found = structs.replace(
+            message,
+            valid=state is PoseState.TRACKING,
+            state=state,
+            atrium_from_transducer=_rows(estimate.atrium_from_transducer, 5),
+            position_sigma_mm=round(estimate.position_sigma_mm, 2),
+            angle_sigma_deg=round(estimate.angle_sigma_deg, 2),
+            fan_mm=_rows(guidance.fan_corners(*plane), 1),
+            structures=guidance.structures(self._atrium, *plane, self.answer.shares),
+        )
+        return self._guided(found)
+
+    def apply(self, command: Command) -> Pose | None:
+        """Raises InputError to refuse. Returns the newest picture's message as it now stands."""
+        said = self._said
+        match command:
+            case commands.Guide(view=view):
+                if view is not None and view not in self._views:
+                    raise InputError(f"there is no view {view!r}; there are {', '.join(self._views)}")
+                self._view = view
+            case commands.Bookmark(name=name):
+                if not (said and said.valid):
+                    raise InputError("there is no valid pose to bookmark")
+                if name in self._atrium.views:
+                    raise InputError(f"{name!r} is the name of a standard view")
+                if len(self._bookmarks.keys() | {name}) > _MOST_BOOKMARKS:
+                    raise InputError(f"there are {_MOST_BOOKMARKS} bookmarks already")
+                self._bookmarks[name] = np.array(said.atrium_from_transducer)
+            case commands.EndCase():
+                self.restart()
+                said = said and structs.replace(self.blank, frame=said.frame, captured_us=said.captured_us)
+        return said and self._guided(said)
+
+    @property
+    def _views(self) -> list[str]:
+        return [*self._atrium.views, *self._bookmarks]
+
+    def _look(self, arrival: Arrival) -> PoseState | None:
+        """Runs the network. Returns why its answer must not be used, if so."""
+        picture, self.answer = self._screen.develop(arrival.pane), None
+        if not (fan := find_fan(picture)):
+            return PoseState.NO_FAN
+        # Dark tissue at its edge makes a fan look smaller than it is, never larger.
+        if not (self._fan and self._fan.resembles(fan)) or fan.area > 1.01 * self._fan.area:
+            self._fan = fan
+        unfolded = unfold(picture, self._fan, self._manifest.shape)
+        numbers = self._network(unfolded)
+        if not np.isfinite(numbers).all():
+            return PoseState.NOT_ICE
+        self.answer, new_depth = read_answer(numbers), self._depth.changed(unfolded)
+        if shows_doppler(arrival.frame, self._screen, self._fan):
+            return PoseState.COLOUR
+        if (showing := self.answer.showing)[Showing.ICE] < _LEAST_BELIEF:
+            return PoseState.MIRRORED if showing[Showing.MIRRORED] > showing[Showing.OTHER] else PoseState.NOT_ICE
+        return PoseState.NEW_DEPTH if new_depth else None
+
+    def _guided(self, message: Pose) -> Pose:
+        way = None
+        if self._view is not None and message.valid:
+            pose, landmark = np.array(message.atrium_from_transducer), self._atrium.views.get(self._view)
+            wanted = guidance.facing(pose, self._atrium.landmarks[landmark]) if landmark else self._bookmarks[self._view]
+            way = guidance.guidance(self._view, pose, wanted)
+        self._said = structs.replace(message, views=self._views, guidance=way)
+        return self._said
+
+
+def _rows(array: Floats, digits: int) -> Any:
+    return tuple(map(tuple, array.round(digits).tolist()))

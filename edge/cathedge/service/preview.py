@@ -1,0 +1,57 @@
+"""Publishing a lane's pictures, on a thread that tracking never waits for."""
+
+import threading
+
+import cv2
+
+from cathedge.capture.gate import Arrival
+from cathedge.capture.screen import Screen
+from cathedge.protocol.kinds import SourceState
+from cathedge.protocol.messages import Preview
+from cathedge.service.sockets import Publisher
+
+_LONGEST_SIDE_PX = 1280
+_QUALITY = 80
+_REPEAT_S = 0.2
+
+
+class Previewer:
+    def __init__(self, lane: str, publisher: Publisher, screen: Screen, setup: bool) -> None:
+        self._lane, self._publisher, self._screen, self._setup = lane, publisher, screen, setup
+        self._newest: tuple[Arrival, SourceState] | None = None
+        self._changed, self._closed = threading.Event(), False
+
+    def show(self, arrival: Arrival, source: SourceState) -> None:
+        self._newest = arrival, source
+        self._changed.set()
+
+    def forget(self) -> None:
+        self._newest = None
+
+    def close(self) -> None:
+        self._closed = True
+        self._changed.set()
+
+    def run(self) -> None:
+        encoded, message = None, None
+        while not self._closed:
+            self._changed.wait(_REPEAT_S)
+            self._changed.clear()
+            if (newest := self._newest) is not encoded:
+                encoded, message = newest, newest and self._encode(*newest)
+            if message:
+                self._publisher.publish(self._lane, "preview", message)
+
+    def _encode(self, arrival: Arrival, source: SourceState) -> Preview:
+        pane, (rows, columns) = arrival.pane, arrival.frame.picture.shape
+        if (shrink := -(-max(pane.shape) // _LONGEST_SIDE_PX)) > 1:
+            pane = cv2.resize(pane, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+        return Preview(
+            source=source,
+            frame=arrival.frame.index,
+            captured_us=arrival.captured_us,
+            size=(columns, rows),
+            box=self._screen.pane or (0, 0, columns, rows),
+            setup=self._setup,
+            jpeg=cv2.imencode(".jpg", pane, (cv2.IMWRITE_JPEG_QUALITY, _QUALITY))[1].tobytes(),
+        )
