@@ -105,7 +105,8 @@ def _input(one: Input, source_of: Callable[[Input], Source]) -> str:
 
 def _pose_model(profile: Profile) -> str:
     bundle = profile.load_pose_bundle()
-    return f"learned from {bundle.manifest.learned_from.value.replace('_', ' ')}; runs on {profile.open_network(bundle)[0]}"
+    learned = bundle.manifest.learned_from.value.replace("_", " ")
+    return f"learned from {learned}; runs on {profile.open_network(bundle)[0]}"
 
 
 def _ice(one: IceInput, source_of: Callable[[IceInput], Source]) -> str:

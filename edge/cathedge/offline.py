@@ -13,7 +13,6 @@ from cathedge.capture.source import Frame, Source
 from cathedge.clock import now_us
 from cathedge.protocol.messages import Message
 
-
 M_co = TypeVar("M_co", bound=Message, covariant=True)
 
 

@@ -11,6 +11,10 @@ TIP, RING, PROXIMAL, OUTLINE, TEXT = (0, 255, 255), (255, 235, 0), (255, 40, 40)
 _SHIFT = 4  # OpenCV draws at sixteenths of a pixel
 
 
+def colours_of(electrodes: int) -> list[tuple[int, int, int]]:
+    return [TIP, *[RING] * (electrodes - 2), PROXIMAL]
+
+
 def draw(picture: Picture, tracks: Tracks | None) -> Picture:
     """An RGB copy of a grey or RGB picture. Only what is valid is drawn; the rest is said in words."""
     canvas = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB) if picture.ndim == 2 else picture.copy()
@@ -42,7 +46,7 @@ def draw(picture: Picture, tracks: Tracks | None) -> Picture:
                 [f"{catheter.name}: {catheter.state.value}"] if tracks and tracks.source is SourceState.LIVE else []
             )
             continue
-        colours = [TIP, *[RING] * (len(catheter.electrodes) - 2), PROXIMAL]
+        colours = colours_of(len(catheter.electrodes))
         for point, seen, colour in zip(catheter.electrodes, catheter.seen, colours, strict=True):
             cv2.circle(
                 canvas,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cathedge.arrays import Points
+from cathedge.arrays import Picture, Points
 from cathedge.capture.field import ViewWatch, overview, shows_anatomy
 from cathedge.capture.gate import Arrival
 from cathedge.capture.screen import Screen
@@ -14,7 +14,7 @@ from cathedge.inference.backend import Backend
 from cathedge.inference.bundle import Judges
 from cathedge.protocol import commands
 from cathedge.protocol.commands import Command, Init, Marks
-from cathedge.protocol.kinds import SourceState, TrackState
+from cathedge.protocol.kinds import MAX_CATHETERS, SourceState, TrackState
 from cathedge.protocol.messages import Catheter, Motion, Outline, Point, Tracks
 from cathedge.tracking.motion import Compensator
 from cathedge.tracking.sighting import Exposure
@@ -52,6 +52,16 @@ class Pipeline:
         """As before the first picture."""
         self._init, self._mm_per_px = self._job.init, self._job.mm_per_px
         self._forget(find=self._init is None)
+
+    def begin_at(self, arrival: Arrival, catheters: list[Marks]) -> Tracks:
+        """Starts afresh on this picture, with these catheters only. Bad marks are refused, and change nothing."""
+        for marks in catheters:
+            self._in_picture(marks, self._job.screen.develop(arrival.pane))
+        if len(catheters) > MAX_CATHETERS:
+            raise InputError(f"at most {MAX_CATHETERS} catheters are tracked")
+        self._init = Init(catheters=catheters)
+        self._forget(find=False)
+        return self.process(arrival, alone=True)
 
     def _forget(self, find: bool) -> None:
         self._tracker, self._watch = Tracker(self.backend, self._judges, find), ViewWatch()
@@ -122,13 +132,16 @@ class Pipeline:
         return self._message(self._arrival) if self._arrival else None
 
     def _start(self, marks: Marks, exposure: Exposure) -> None:
+        self._tracker.start(marks.name, self._in_picture(marks, exposure.picture), exposure)
+
+    def _in_picture(self, marks: Marks, picture: Picture) -> Points:
         points = self._job.screen.from_source(np.array(marks.points))
-        height, width = exposure.picture.shape
+        height, width = picture.shape
         for (x, y), given in zip(points.tolist(), marks.points, strict=True):
             if not (-0.5 <= x <= width - 0.5 and -0.5 <= y <= height - 0.5):
                 area = "X-ray pane" if self._job.screen.pane else f"{width}x{height} picture"
                 raise InputError(f"catheter {marks.name!r}: the point {list(given)} is outside the {area}")
-        self._tracker.start(marks.name, points, exposure)
+        return points
 
     def _delist(self, name: str) -> None:
         """After a catheter was started or dropped, nothing that was known of that name holds."""

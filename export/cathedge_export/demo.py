@@ -68,3 +68,6 @@ def demo(video: Path, seconds: float) -> None:
     print(f"error     median {figures.median_mm:.2f} mm, p95 {figures.p95_mm:.2f} mm")
     print(f"latency   p50 {p50:.1f} ms, p99 {p99:.1f} ms, from capture to this subscriber")
     print(f"video     {video}")
+    print("To watch it live, start these two and open http://127.0.0.1:5572")
+    command = Path(sys.executable).with_name("cathedge")
+    print(f"  {command} run --source sim:{_SCENE},seconds=600 --ice-source sim:ice --loop --preview\n  {command} view")

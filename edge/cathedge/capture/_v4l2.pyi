@@ -1,7 +1,8 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TypeVar
 
-from cathedge.arrays import Picture
+T = TypeVar("T")
 
 class Device:
     """Every failure is an OSError; after one, close the device and open it again."""
@@ -16,7 +17,7 @@ class Device:
         """Starts streaming, in the device's present format if that is `readable`."""
 
     def has_signal(self) -> bool: ...
-    def read(self, timeout_ms: int, convert: Callable[[memoryview], Picture | None]) -> tuple[Picture, int, int] | None:
+    def read(self, timeout_ms: int, convert: Callable[[memoryview], T | None]) -> tuple[T, int, int] | None:
         """The newest frame, its sequence number, and its monotonic stamp or 0. `convert` must copy what it keeps."""
 
     def close(self) -> None: ...

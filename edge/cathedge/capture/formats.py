@@ -66,7 +66,7 @@ class Layout:
             return None
         shape, strides = ((rows or self.height) // 2, self.width // 4, 2), (2 * self.stride, 4 * step, step)
         chroma = np.ndarray(shape, np.uint8, data, first, strides)
-        return cv2.convertScaleAbs(np.abs(chroma.astype(np.int16) - 128).max(axis=2), alpha=2)
+        return np.asarray(np.abs(chroma.astype(np.int16) - 128).max(axis=2).clip(0, 127) * 2, np.uint8)
 
     def _pixels(self, data: memoryview, depth: int) -> Picture:
         return np.ndarray((self.height, self.width, depth), np.uint8, data, 0, (self.stride, depth, 1))

@@ -68,7 +68,9 @@ def _image_frames(path: Path, colour: bool) -> Iterator[Frame]:
         raise InputError(f"{path}: this image is cut off")
     while True:
         try:
-            done, pages = cv2.imdecodemulti(data, cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_ANYCOLOR * colour), None, (index, index + 1))
+            done, pages = cv2.imdecodemulti(
+                data, cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_ANYCOLOR * colour), None, (index, index + 1)
+            )
         except cv2.error:
             raise InputError(f"{path}: damaged, or larger than {LARGEST_SIDE_PX} pixels a side") from None
         if not done and not index:

@@ -5,11 +5,21 @@ import sys
 
 import typer
 
-from cathedge.cli import bedside, engines, installing, workshop
+from cathedge.cli import bedside, clients, engines, installing, timing, workshop
 from cathedge.errors import InputError
 from cathedge_kernels import DeviceError
 
-_EXTRAS = {"torch": "train", "onnx": "all", "scipy": "all", "matplotlib": "all", "nibabel": "all"}
+_EXTRAS = {
+    "torch": "train",
+    "onnx": "all",
+    "scipy": "all",
+    "matplotlib": "all",
+    "nibabel": "all",
+    "pyigtl": "all",
+    "prometheus_client": "all",
+    "pygame": "all",
+    "vtkmodules": "train",
+}
 
 app = typer.Typer(
     help="Tracks catheters in fluoroscopy video. For research; not a medical device.",
@@ -19,7 +29,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(bedside.app)
+app.add_typer(clients.app)
 app.add_typer(installing.app)
+app.add_typer(timing.app)
 app.add_typer(workshop.app)
 app.add_typer(engines.app, name="engines")
 

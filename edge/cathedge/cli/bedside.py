@@ -20,7 +20,9 @@ Simulated = Annotated[bool, Option("--simulated", help="The ICE source is simula
 
 
 @contextmanager
-def _writing_lines(out: Path | None, source: str, is_device: bool) -> Iterator[tuple[Callable[[object], None], ExitStack]]:
+def _writing_lines(
+    out: Path | None, source: str, is_device: bool
+) -> Iterator[tuple[Callable[[object], None], ExitStack]]:
     """Yields `write(message)`, and a stack for other outputs that are to be kept if, and only if, the lines are."""
     import msgspec
 
@@ -113,8 +115,8 @@ def run(
     loop: Annotated[bool, Option("--loop", help="Start a file afresh at its end.")] = False,
     preview: Annotated[bool, Option("--preview", help="Also publish the masked pane, for a viewer.")] = False,
     set_up: Annotated[bool, Option("--setup", help="Preview the whole screen, on loopback, to mark its pane.")] = False,
-    publish: Annotated[str | None, Option(metavar="ENDPOINT", help="By default tcp://127.0.0.1:5570.")] = None,
-    control: Annotated[str | None, Option(metavar="ENDPOINT", help="By default tcp://127.0.0.1:5571.")] = None,
+    publish: options.Publish = None,
+    control: options.Control = None,
     backend: options.Backend = None,
     models: options.Models = None,
 ) -> None:

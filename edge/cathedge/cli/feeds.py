@@ -19,7 +19,9 @@ def feeds_for(profile: Profile, loop: bool, set_up: bool) -> tuple[dict[str, Fee
         raise InputError(f"--setup shows the whole screen, so it publishes on loopback only, not on {profile.publish}")
     feeds, backend = {}, ""
     for lane, one in profile.inputs.items():
-        feeds[lane], backend = _xray(profile, lane, structs.replace(one, pane=None, masks=()) if set_up else one, loop, set_up)
+        feeds[lane], backend = _xray(
+            profile, lane, structs.replace(one, pane=None, masks=()) if set_up else one, loop, set_up
+        )
     if profile.ice.source:
         source, (backend, pipeline) = setup.source_of(profile.ice), setup.pose_pipeline_for(profile)
         feeds[ICE_LANE] = Feed(source, profile.ice, pipeline, loop, 60 * profile.forget_after_minutes)
@@ -30,7 +32,9 @@ def _xray(profile: Profile, lane: str, one: Input, loop: bool, set_up: bool) -> 
     job, source, recorder = one.job(), setup.source_of(one), None
     if source.is_device and not one.pane and not set_up and (profile.record or profile.preview):
         shown = "recorded" if profile.record else "previewed"
-        raise InputError(f"a device is {shown} only with a `pane` in the profile, as the rest of a screen names the patient")
+        raise InputError(
+            f"a device is {shown} only with a `pane` in the profile, as the rest of a screen names the patient"
+        )
     backend, bundle = setup.models_for(profile)
     if profile.record and not set_up:
         from cathedge.service.recording import RecordedPipeline, Recorder

@@ -16,7 +16,9 @@ from cathedge.pose.pipeline import PosePipeline
 from cathedge.profile import IceInput, Input, Profile, read_profile
 
 
-def profile_with(config: Path | None, xray: dict[str, object], ice: dict[str, object] | None = None, **box: object) -> Profile:
+def profile_with(
+    config: Path | None, xray: dict[str, object], ice: dict[str, object] | None = None, **box: object
+) -> Profile:
     """The profile, with each option that was given in place of its key, checked as if it stood in the file."""
     fields = msgspec.to_builtins(read_profile(config) if config else Profile())
     for table, options in ((fields["xray"], xray), (fields["ice"], ice or {}), (fields, box)):
@@ -25,7 +27,9 @@ def profile_with(config: Path | None, xray: dict[str, object], ice: dict[str, ob
         return msgspec.convert(fields, Profile)
     except msgspec.ValidationError as error:
         problem, _, key = explain(error, Profile).partition(" - at ")
-        raise InputError(f"--{key.strip('`').removeprefix('xray.').removeprefix('ice.').replace('_', '-')}: {problem}") from None
+        raise InputError(
+            f"--{key.strip('`').removeprefix('xray.').removeprefix('ice.').replace('_', '-')}: {problem}"
+        ) from None
 
 
 def source_of(one: Input | IceInput) -> Source:

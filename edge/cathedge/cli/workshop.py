@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from cathedge.cli import options
+from cathedge.cli import ice, options
 
 if TYPE_CHECKING:
     from cathedge.arrays import Floats
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 app = Typer()
 evaluate = Typer(help="Measure accuracy.", no_args_is_help=True)
 app.add_typer(evaluate, name="evaluate")
+app.command("train-pose")(ice.train_pose)
+evaluate.command("pose")(ice.evaluate_pose)
 
 Clips = Annotated[Path | None, Option(metavar="FOLDER", help="Annotated clips.")]
 BundleFolder = Annotated[Path, Option(metavar="FOLDER", help="Where the model bundle goes.")]

@@ -74,7 +74,7 @@ def plane_points(samples: int, beams: int) -> Points:
     """(samples, beams, 2): the middle of each cell of an unfolded picture as (right, down), for a radius of 1."""
     angles = ((np.arange(beams) + 0.5) * 2 / beams - 1) * HALF_ANGLE
     depths = (np.arange(samples) + 0.5) / samples
-    return (depths[:, None, None] * np.stack([np.sin(angles), np.cos(angles)], axis=1)).astype(np.float32)
+    return np.asarray(depths[:, None, None] * np.stack([np.sin(angles), np.cos(angles)], axis=1), np.float32)
 
 
 @functools.lru_cache(maxsize=4)
@@ -88,5 +88,5 @@ def unfolding(fan: Fan, samples: int, beams: int) -> Floats:
 
 def unfold(picture: Picture, fan: Fan, shape: tuple[int, int]) -> Picture:
     """(samples, beams), with the transducer at the top. Each cell is the mean of four."""
-    fine = cv2.remap(picture, unfolding(fan, 2 * shape[0], 2 * shape[1]), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+    fine = cv2.remap(picture, unfolding(fan, 2 * shape[0], 2 * shape[1]), None, cv2.INTER_LINEAR)
     return cv2.resize(fine, shape[::-1], interpolation=cv2.INTER_AREA)

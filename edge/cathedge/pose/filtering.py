@@ -44,6 +44,11 @@ class PoseFilter:
         self._pose, self._rate, self._covariance, self._spread = np.eye(4), 0.0, np.eye(7), np.ones(2)
         self._time_s = self._agreed_s = self._started_s = -math.inf
 
+    @property
+    def age_s(self) -> float:
+        """How long it has followed the catheter without starting afresh."""
+        return self._time_s - self._started_s
+
     def reset(self) -> None:
         self._time_s = -math.inf
 
@@ -61,7 +66,7 @@ class PoseFilter:
             self._covariance = np.diag(np.full(7, motion.turn_rate**2))
             self._covariance[:6, :6] = 3 * noise
         self._time_s, self._agreed_s = time_s, time_s if agrees else self._agreed_s
-        settled = min((time_s - self._started_s) / motion.settling_s, 1.0)
+        settled = min(self.age_s / motion.settling_s, 1.0)
         factors = np.multiply(self._calibration.single, 1 - settled) + np.multiply(self._calibration.settled, settled)
         position_mm, angle = (self._spread * factors).tolist()
         return Estimate(self._pose.copy(), position_mm, math.degrees(angle), agrees)

@@ -52,7 +52,9 @@ def facing(pose: Floats, landmark: Place) -> Floats:
     x, y, z = (landmark - pose[:3, 3]) @ pose[:3, :3]
     reach = math.hypot(x, y) * math.tan(_CENTRAL)
     advance = z - min(max(z, -reach), reach)
-    return np.asarray(pose @ rigid.transform(rigid.rotation(np.array([0, 0, math.atan2(-x, y)])), np.array([0, 0, advance])))
+    return np.asarray(
+        pose @ rigid.transform(rigid.rotation(np.array([0, 0, math.atan2(-x, y)])), np.array([0, 0, advance]))
+    )
 
 
 def guidance(view: str, pose: Floats, wanted: Floats) -> Guidance:
@@ -62,5 +64,9 @@ def guidance(view: str, pose: Floats, wanted: Floats) -> Guidance:
     (x, y, z), (about_x, about_y, _) = change[:3, 3].round(1).tolist(), bend.round(1).tolist()
     arrived = math.hypot(math.degrees(turn), about_x, about_y) < _ARRIVED_DEG and math.hypot(x, y, z) < _ARRIVED_MM
     return Guidance(
-        view=view, turn_deg=round(math.degrees(turn), 1), bend_deg=(about_x, about_y), shift_mm=(x, y, z), arrived=arrived
+        view=view,
+        turn_deg=round(math.degrees(turn), 1),
+        bend_deg=(about_x, about_y),
+        shift_mm=(x, y, z),
+        arrived=arrived,
     )

@@ -48,7 +48,9 @@ class PosePipeline:
 
     def process(self, arrival: Arrival, alone: bool = False) -> Pose:
         frame = arrival.frame
-        message = structs.replace(self.blank, frame=frame.index, captured_us=arrival.captured_us, source=SourceState.LIVE)
+        message = structs.replace(
+            self.blank, frame=frame.index, captured_us=arrival.captured_us, source=SourceState.LIVE
+        )
         if arrival.replayed:
             last = structs.replace(self._said or message, frame=frame.index, captured_us=arrival.captured_us)
             return self._guided(last.withdrawn(SourceState.REPLAY))
@@ -124,7 +126,9 @@ class PosePipeline:
         way = None
         if self._view is not None and message.valid:
             pose, landmark = np.array(message.atrium_from_transducer), self._atrium.views.get(self._view)
-            wanted = guidance.facing(pose, self._atrium.landmarks[landmark]) if landmark else self._bookmarks[self._view]
+            wanted = (
+                guidance.facing(pose, self._atrium.landmarks[landmark]) if landmark else self._bookmarks[self._view]
+            )
             way = guidance.guidance(self._view, pose, wanted)
         self._said = structs.replace(message, views=self._views, guidance=way)
         return self._said

@@ -148,7 +148,12 @@ class Status(Message, frozen=True, kw_only=True):
 
 
 TOPICS: dict[str, type[Message]] = {
-    "tracks": Tracks, "b/tracks": Tracks, "pose": Pose, "status": Status, "preview": Preview, "b/preview": Preview,
+    "tracks": Tracks,
+    "b/tracks": Tracks,
+    "pose": Pose,
+    "status": Status,
+    "preview": Preview,
+    "b/preview": Preview,
 }
 _DECODERS: dict[bytes, msgspec.json.Decoder[Any]] = {t.encode(): msgspec.json.Decoder(k) for t, k in TOPICS.items()}
 

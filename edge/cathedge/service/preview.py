@@ -38,20 +38,21 @@ class Previewer:
             self._changed.wait(_REPEAT_S)
             self._changed.clear()
             if (newest := self._newest) is not encoded:
-                encoded, message = newest, newest and self._encode(*newest)
+                encoded, message = newest, newest and preview_of(*newest, self._screen, self._setup)
             if message:
                 self._publisher.publish(self._lane, "preview", message)
 
-    def _encode(self, arrival: Arrival, source: SourceState) -> Preview:
-        pane, (rows, columns) = arrival.pane, arrival.frame.picture.shape
-        if (shrink := -(-max(pane.shape) // _LONGEST_SIDE_PX)) > 1:
-            pane = cv2.resize(pane, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
-        return Preview(
-            source=source,
-            frame=arrival.frame.index,
-            captured_us=arrival.captured_us,
-            size=(columns, rows),
-            box=self._screen.pane or (0, 0, columns, rows),
-            setup=self._setup,
-            jpeg=cv2.imencode(".jpg", pane, (cv2.IMWRITE_JPEG_QUALITY, _QUALITY))[1].tobytes(),
-        )
+
+def preview_of(arrival: Arrival, source: SourceState, screen: Screen, setup: bool) -> Preview:
+    pane, (rows, columns) = arrival.pane, arrival.frame.picture.shape
+    if (shrink := -(-max(pane.shape) // _LONGEST_SIDE_PX)) > 1:
+        pane = cv2.resize(pane, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+    return Preview(
+        source=source,
+        frame=arrival.frame.index,
+        captured_us=arrival.captured_us,
+        size=(columns, rows),
+        box=screen.pane or (0, 0, columns, rows),
+        setup=setup,
+        jpeg=cv2.imencode(".jpg", pane, (cv2.IMWRITE_JPEG_QUALITY, _QUALITY))[1].tobytes(),
+    )

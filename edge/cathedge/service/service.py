@@ -63,7 +63,8 @@ class Service:
                 doorkeeper.start()
                 undo.callback(doorkeeper.stop)
                 doorkeeper.configure_curve_callback("cathedge", KeyFolder(Path(keys)))
-            self._publisher = Publisher(bound(self._context, zmq.PUB, publish, key))
+            socket = bound(self._context, zmq.PUB, publish, key)
+            self._publisher, self.endpoint = Publisher(socket), socket.getsockopt_string(zmq.LAST_ENDPOINT)
             undo.callback(self._publisher.close)
             self._router = undo.enter_context(bound(self._context, zmq.ROUTER, control, key))
             self._undo = undo.pop_all()
@@ -137,7 +138,9 @@ class Service:
             *([self._thread(f"preview {lane.name}", previewer.run, previewer.close, True)] if previewer else []),
         ]
 
-    def _thread(self, name: str, work: Callable[[], None], afterwards: Callable[[], None], yields: bool) -> threading.Thread:
+    def _thread(
+        self, name: str, work: Callable[[], None], afterwards: Callable[[], None], yields: bool
+    ) -> threading.Thread:
         """One that `yields` gives its core up to X-ray."""
 
         def guarded() -> None:

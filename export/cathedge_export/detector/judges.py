@@ -80,7 +80,12 @@ def train_judges(detector: bytes, backgrounds: list[Floats], clips: int, seed: i
         """Each piece of work has its own seed, so the number of cores does not matter."""
         seeds = [[seed, index, *about.encode()] for index in range(count)]
         pieces = DataLoader(
-            _Work(work), None, sampler=seeds, num_workers=len(os.sched_getaffinity(0)), collate_fn=lambda done: done, prefetch_factor=32
+            _Work(work),
+            None,
+            sampler=seeds,
+            num_workers=len(os.sched_getaffinity(0)),
+            collate_fn=lambda done: done,
+            prefetch_factor=32,
         )
         return list(track(pieces, about, count))
 

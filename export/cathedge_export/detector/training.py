@@ -53,7 +53,9 @@ class _Handfuls(Dataset[list[Tensor]]):
 def train(recipe: Recipe, draw: Draw, checkpoint: Path, start: Detector | None = None) -> Detector:
     """Goes on from `checkpoint` if it exists, and rewrites it after each round. With a GPU, the cores only draw."""
     torch.manual_seed(recipe.seed)
-    device, batch, workers = ("cuda", 160, len(os.sched_getaffinity(0))) if torch.cuda.is_available() else ("cpu", 16, 0)
+    device, batch, workers = (
+        ("cuda", 160, len(os.sched_getaffinity(0))) if torch.cuda.is_available() else ("cpu", 16, 0)
+    )
     network = (start or Detector()).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(network.parameters(), recipe.rate, (0.9, 0.98), weight_decay=0.02, fused=True)
     done = 0
@@ -64,7 +66,9 @@ def train(recipe: Recipe, draw: Draw, checkpoint: Path, start: Detector | None =
         done = saved["rounds"]
     each = math.ceil(recipe.examples / _HANDFUL)
     indices = range(done * each, recipe.rounds * each)
-    handfuls = zip(indices, DataLoader(_Handfuls(recipe, draw), None, sampler=indices, num_workers=workers), strict=True)
+    handfuls = zip(
+        indices, DataLoader(_Handfuls(recipe, draw), None, sampler=indices, num_workers=workers), strict=True
+    )
     for round_ in track(range(done + 1, recipe.rounds + 1), "training"):
         losses = []
         for index, handful in islice(handfuls, each):
@@ -74,12 +78,16 @@ def train(recipe: Recipe, draw: Draw, checkpoint: Path, start: Detector | None =
         with replacing(checkpoint) as draft:
             torch.save({"network": network.state_dict(), "optimiser": optimiser.state_dict(), "rounds": round_}, draft)
         maps, offsets, traits = torch.stack(losses).mean(0).tolist()
-        print(f"round {round_}/{recipe.rounds}: maps {maps:.3f}, offsets {offsets:.3f}, traits {traits:.3f}", flush=True)
+        print(
+            f"round {round_}/{recipe.rounds}: maps {maps:.3f}, offsets {offsets:.3f}, traits {traits:.3f}", flush=True
+        )
     trained: Detector = network.cpu().eval()
     return trained
 
 
-def _step(network: Detector, optimiser: torch.optim.Optimizer, pictures: Tensor, maps: Tensor, traits: Tensor) -> Tensor:
+def _step(
+    network: Detector, optimiser: torch.optim.Optimizer, pictures: Tensor, maps: Tensor, traits: Tensor
+) -> Tensor:
     losses = loss(network(pictures.contiguous(memory_format=torch.channels_last)), maps, traits)
     optimiser.zero_grad()
     torch.autograd.backward(losses.sum())

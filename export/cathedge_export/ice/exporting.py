@@ -27,7 +27,9 @@ def to_onnx(network: PoseNetwork) -> bytes:
     def normalised(tokens: Value, name: str) -> Value:
         return tokens.op("LayerNormalization", *of(name))
 
-    features = (graph.input("grey", np.uint8, (1, 1, shape.samples, shape.beams)).cast(np.float32) - GREY_MEAN) / GREY_SPREAD
+    features = (
+        graph.input("grey", np.uint8, (1, 1, shape.samples, shape.beams)).cast(np.float32) - GREY_MEAN
+    ) / GREY_SPREAD
     for index, layer in enumerate(network.stem):
         assert isinstance(layer, nn.Conv2d)
         features = features.op("Relu") if index else features
@@ -37,7 +39,9 @@ def to_onnx(network: PoseNetwork) -> bytes:
     for block in (f"blocks.{index}" for index in range(shape.depth)):
         all_three = linear(normalised(tokens, f"{block}.before_attention"), f"{block}.queries")
         query, key, value = (
-            all_three.part(1, k * shape.width, (k + 1) * shape.width).reshape(0, -1, HEAD_WIDTH).op("Transpose", perm=order)
+            all_three.part(1, k * shape.width, (k + 1) * shape.width)
+            .reshape(0, -1, HEAD_WIDTH)
+            .op("Transpose", perm=order)
             for k, order in enumerate(([1, 0, 2], [1, 2, 0], [1, 0, 2]))
         )
         attention = (query.op("MatMul", key) * HEAD_WIDTH**-0.5).op("Softmax").op("MatMul", value)
@@ -55,7 +59,9 @@ def to_onnx(network: PoseNetwork) -> bytes:
 
 def _axes_of(angles: Value) -> Value:
     (sx, sy, sz), (cx, cy, cz) = ([angles.op(name).part(1, k, k + 1) for k in range(3)] for name in ("Sin", "Cos"))
-    return (cy * sz * -1).op("Concat", cx * cz - sx * sy * sz, sx * cz + cx * sy * sz, sy, sx * cy * -1, cx * cy, axis=1)
+    return (cy * sz * -1).op(
+        "Concat", cx * cz - sx * sy * sz, sx * cz + cx * sy * sz, sy, sx * cy * -1, cx * cy, axis=1
+    )
 
 
 def from_onnx(model: bytes) -> PoseNetwork:

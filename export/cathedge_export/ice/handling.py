@@ -29,7 +29,9 @@ class Grip:
 
     def atrium_from_transducer(self) -> Floats:
         shaft = np.where(self.left[:, None, None], _ACROSS_SEPTUM, np.eye(3))
-        return rigid.transform(shaft @ rigid.rotation(self.bend) @ rigid.rotation(self.turn[:, None] * (0, 0, 1)), self.position)
+        return rigid.transform(
+            shaft @ rigid.rotation(self.bend) @ rigid.rotation(self.turn[:, None] * (0, 0, 1)), self.position
+        )
 
 
 def draw_grips(rng: Generator, hearts: Hearts, patients: Patients, left: Mask) -> Grip:

@@ -82,7 +82,9 @@ def _scanner_on(device: torch.device, hearts: Hearts) -> Callable[[Tensor], tupl
 
     def scan(shots: Tensor) -> tuple[Tensor, ...]:
         shape = len(shots) // _echo.SHOT.itemsize, SAMPLES, BEAMS
-        echoes, labels, greys = (torch.empty(shape, dtype=kind, device=device) for kind in (torch.float, *[torch.uint8] * 2))
+        echoes, labels, greys = (
+            torch.empty(shape, dtype=kind, device=device) for kind in (torch.float, *[torch.uint8] * 2)
+        )
         with gpu.current():
             gpu.launch("scan", (shape[0], 1), BEAMS, *(one.data_ptr() for one in (grids, shots, echoes, labels, greys)))
         return greys, labels
@@ -108,7 +110,10 @@ def _without_a_heart(like: Tensor) -> Tensor:
         return torch.rand(len(like), *shape, device=like.device)
 
     def field(rows: int, columns: int) -> Tensor:
-        return functional.interpolate(uniform(1, rows, columns) - 0.5, like.shape[2:], mode="bicubic") * uniform(1, 1, 1) ** 2
+        return (
+            functional.interpolate(uniform(1, rows, columns) - 0.5, like.shape[2:], mode="bicubic")
+            * uniform(1, 1, 1) ** 2
+        )
 
     depth = torch.linspace(0, 1, like.shape[2], device=like.device)[:, None]
     shades = uniform(1, 1, 1) * 0.7 + field(3, 3) + field(9, 7) + 0.6 * field(32, 24)
@@ -119,13 +124,15 @@ def _without_a_heart(like: Tensor) -> Tensor:
 def regraded(greys: Tensor) -> Tensor:
     """As another monitor and cable would show them."""
     gamma, gain, noise = torch.rand(3, len(greys), 1, 1, 1, device=greys.device)
-    shown = (greys / 255) ** (0.8 + 0.5 * gamma) * (0.8 + 0.35 * gain) * 255
+    shown: Tensor = (greys / 255) ** (0.8 + 0.5 * gamma) * (0.8 + 0.35 * gain) * 255
     return (shown + 3 * noise**3 * torch.randn_like(greys)).clamp(0, 255).round()
 
 
 def lessons(hearts: Hearts, shape: Shape, size: int, seed: int, steps: range, device: torch.device) -> Iterator[Batch]:
     on_gpu, rng = device.type == "cuda", np.random.default_rng(seed)
-    scenes = iter(DataLoader(_Scenes(hearts, size, seed), None, sampler=steps, num_workers=3 * on_gpu, pin_memory=on_gpu))
+    scenes = iter(
+        DataLoader(_Scenes(hearts, size, seed), None, sampler=steps, num_workers=3 * on_gpu, pin_memory=on_gpu)
+    )
     scan = _scanner_on(device, hearts)
     trips = [[grid.to(device) for grid in _round_trip(rng, shape)] for _ in range(min(_SCREENS, steps.stop))]
     cells = shape.samples // PATCH * CELLS, shape.beams // PATCH * CELLS

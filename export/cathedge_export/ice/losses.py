@@ -32,7 +32,7 @@ def _length(vectors: Tensor) -> Tensor:
 
 def _rotation(axes: Tensor) -> Tensor:
     """As `read_answer` has it: the error is shared evenly between the two axes."""
-    y, z = functional.normalize(axes.unflatten(1, (2, 3)), dim=2).unbind(1)
+    y, z = functional.normalize(axes.reshape(-1, 2, 3), dim=2).unbind(1)
     between, across = (functional.normalize(one, dim=1) * math.sqrt(0.5) for one in (y + z, y - z))
     y, z = between + across, between - across
     return torch.stack([torch.linalg.cross(y, z), y, z], dim=2)

@@ -42,8 +42,8 @@ class Block(nn.Module):
         heads = self.queries(self.before_attention(tokens)).unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
         attention = functional.scaled_dot_product_attention(heads[0], heads[1], heads[2])
         tokens = tokens + self.attended(attention.transpose(1, 2).flatten(2))
-        mixed: Tensor = self.narrow(functional.gelu(self.widen(self.before_mix(tokens))))
-        return tokens + mixed
+        mixed: Tensor = tokens + self.narrow(functional.gelu(self.widen(self.before_mix(tokens))))
+        return mixed
 
 
 class PoseNetwork(nn.Module):

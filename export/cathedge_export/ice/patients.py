@@ -52,7 +52,9 @@ def draw_patients(rng: Generator, hearts: Hearts, pairs: Indices, variety: Varie
     def waves(each: int, shortest_mm: float, longest_mm: float) -> tuple[Floats, Floats]:
         lengths = np.exp(rng.uniform(np.log(shortest_mm), np.log(longest_mm), (count, each, 1)))
         vectors = rigid.unit(rng.normal(size=(count, each, 3))) / lengths
-        return np.concatenate([vectors, rng.random((count, each, 1))], axis=2), lengths / np.sqrt(shortest_mm * longest_mm)
+        return np.concatenate([vectors, rng.random((count, each, 1))], axis=2), lengths / np.sqrt(
+            shortest_mm * longest_mm
+        )
 
     bodies["mix"][:, :2] = rng.uniform(0, (0.5, 1.2), (count, 2)) * (rng.random((count, 1)) < variety.mixed)
     bodies["mix"][:, 2:] = waves(1, 120, 260)[0][:, 0]

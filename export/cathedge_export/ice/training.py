@@ -27,22 +27,31 @@ class Recipe:
     seed: int = 0
 
 
+FINE_TUNE = "fine-tune"
 PRESETS = {
     "default": Recipe(Shape(), 30_000_000, 1024, 1.5e-3),
     "paper-heads": Recipe(Shape(paper_heads=True), 30_000_000, 1024, 1.5e-3),
     # The paper names no optimiser or rate.
     "paper": Recipe(Shape(224, 224, 768, 12, stem=False, paper_heads=True), _PAPER_SAMPLES * _PAPER_EPOCHS, 16, 5e-5),
+    FINE_TUNE: Recipe(Shape(), 60_000, 32, 1e-4),
 }
 
 
 def train(
-    network: PoseNetwork, recipe: Recipe, batches: Callable[[range], Iterator[Batch]], checkpoint: Path, device: torch.device
+    network: PoseNetwork,
+    recipe: Recipe,
+    batches: Callable[[range], Iterator[Batch]],
+    checkpoint: Path,
+    device: torch.device,
 ) -> int:
     """Goes on from `checkpoint` if it exists. Returns how many pictures the network has seen."""
     on_gpu, steps = device.type == "cuda", max(recipe.pictures // recipe.batch, 1)
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     groups = [
-        {"params": [one for one in network.parameters() if (one.ndim in (2, 4)) == decays], "weight_decay": 0.1 * decays}
+        {
+            "params": [one for one in network.parameters() if (one.ndim in (2, 4)) == decays],
+            "weight_decay": 0.1 * decays,
+        }
         for decays in (True, False)
     ]
     optimiser = torch.optim.AdamW(groups, recipe.rate, (0.9, 0.95), fused=True)

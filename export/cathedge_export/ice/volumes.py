@@ -33,7 +33,9 @@ def read_hearts(path: Path) -> Hearts:
     with ThreadPoolExecutor() as pool:
         read = dict(zip(files, pool.map(_read, files), strict=True))
     lacks = [f"{file}: {heart}" for file, heart in read.items() if isinstance(heart, str)]
-    whole = {file.name[: file.name.lower().rfind(".nii")]: one for file, one in read.items() if not isinstance(one, str)}
+    whole = {
+        file.name[: file.name.lower().rfind(".nii")]: one for file, one in read.items() if not isinstance(one, str)
+    }
     if not whole:
         raise InputError(lacks[0])
     for lack in lacks:

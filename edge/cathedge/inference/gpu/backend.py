@@ -182,7 +182,8 @@ class GpuBackend:
             raise DeviceError(f"the scoring kernel does not give the CPU's answer on {self._device.name}")
         buffers = {"hypotheses": self._hypotheses, "limits": self._limits, "scores": self._scores}
         bindings = {
-            name: Binding.of(one) for name, one in (buffers | {name: size.buffers[name] for name in _PLANES[:2]}).items()
+            name: Binding.of(one)
+            for name, one in (buffers | {name: size.buffers[name] for name in _PLANES[:2]}).items()
         }
         bindings["query"] = Binding(self._kernels.queries.address, np.float32, (QUERY_WORDS,))
         engine = self._runners.load(

@@ -25,7 +25,9 @@ def network_graph(model: bytes, half: bool) -> bytes:
     graph = loaded.graph
     for tensor in graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype(np.float16), tensor.name))
+            tensor.CopyFrom(
+                onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype(np.float16), tensor.name)
+            )
     for node in graph.node:
         if node.op_type == "Cast":
             node.attribute[0].i = onnx.TensorProto.FLOAT16
@@ -41,7 +43,10 @@ class GpuNetwork:
         known = (90 + 80 * np.sin(rows / 9 + 2 * np.cos(columns / 14)) * (rows > 20)).astype(np.uint8)
         expected = cpu(known)
         with device.current():
-            self._grey, self._answer = Buffer(device, (1, 1, *cpu.shape), np.uint8), Buffer(device, (1, len(expected)), np.float32)
+            self._grey, self._answer = (
+                Buffer(device, (1, 1, *cpu.shape), np.uint8),
+                Buffer(device, (1, len(expected)), np.float32),
+            )
             bindings = {"grey": Binding.of(self._grey), "answer": Binding.of(self._answer)}
 
             def answers(queue: Queue) -> bool:

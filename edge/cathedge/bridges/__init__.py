@@ -1,0 +1,1 @@
+"""Ordinary clients of the service that serve other software."""

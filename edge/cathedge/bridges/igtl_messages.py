@@ -1,0 +1,76 @@
+"""The service's messages as OpenIGTLink's. Pictures and points are in RAS mm, upright in an axial view."""
+
+import cv2
+import numpy as np
+import pyigtl
+
+from cathedge.arrays import Floats
+from cathedge.overlay import colours_of
+from cathedge.protocol.messages import Pose, Preview, Tracks
+
+_NOWHERE_MM = 1e6  # a TRANSFORM cannot be empty, and 3D Slicer draws one whatever its status
+
+
+class _Points(pyigtl.PointMessage):  # type: ignore[misc]
+    def _pack_content(self) -> bytes:
+        """The protocol allows an empty list, and pyigtl reads one, but does not write it."""
+        return bytes(super()._pack_content()) if len(self.positions) else b""
+
+
+def _scale(tracks: Tracks | None) -> float:
+    """Where the scale is unknown, a pixel stands for a millimetre, and the metadata say so."""
+    return -((tracks and tracks.mm_per_px) or 1.0)
+
+
+def _packed(message: pyigtl.MessageBase, **metadata: str) -> bytes:
+    message.header_version, message.metadata = 2, metadata
+    return bytes(message.pack())
+
+
+def _transform(name: str, matrix: Floats | None, time_s: float) -> bytes:
+    nowhere = np.eye(4)
+    nowhere[:3, 3] = _NOWHERE_MM
+    status = "MISSING" if matrix is None else "OK"
+    return _packed(
+        pyigtl.TransformMessage(nowhere if matrix is None else matrix, time_s, name),
+        Status=status,
+        TransformStatus=status,
+    )
+
+
+def _fitted(text: str, size: int) -> str:
+    return text.encode()[:size].decode(errors="ignore")
+
+
+def of_tracks(tracks: Tracks | None, time_s: float) -> bytes:
+    scale, valid = _scale(tracks), [one for one in (tracks.catheters if tracks else []) if one.valid]
+    points = _Points(
+        positions=np.reshape([(x * scale, y * scale, 0) for one in valid for x, y in one.electrodes], (-1, 3)),
+        names=[f"{_fitted(one.name, 60)}-{k}" for one in valid for k, _ in enumerate(one.electrodes, 1)],
+        rgba_colors=[(*colour, 255) for one in valid for colour in colours_of(len(one.electrodes))],
+        groups=[_fitted(one.name, 31) for one in valid for _ in one.electrodes],
+        timestamp=time_s,
+        device_name="Electrodes",
+    )
+    motion = None
+    if tracks and tracks.motion and tracks.motion.valid:
+        motion = np.eye(4)
+        motion[:2, 3] = np.multiply(tracks.motion.shift, scale)
+    source, unit = tracks.source.value if tracks else "no_data", "mm" if tracks and tracks.mm_per_px else "px"
+    return _packed(points, Source=source, Unit=unit) + _transform("ReferenceToImage", motion, time_s)
+
+
+def of_pose(pose: Pose | None, time_s: float) -> bytes:
+    return _transform(
+        "TransducerToAtrium", np.array(pose.atrium_from_transducer) if pose and pose.valid else None, time_s
+    )
+
+
+def of_preview(preview: Preview | None, tracks: Tracks | None, time_s: float) -> bytes:
+    """With no preview, one black pixel takes the picture's place."""
+    picture, placed, scale = np.zeros((1, 1), np.uint8), np.eye(4), _scale(tracks)
+    if preview:
+        picture = np.asarray(cv2.imdecode(np.frombuffer(preview.jpeg, np.uint8), cv2.IMREAD_GRAYSCALE))
+        shrink = np.divide(preview.box[2:], picture.shape[::-1])
+        placed[:2, :2], placed[:2, 3] = np.diag(shrink * scale), (preview.box[:2] + (shrink - 1) / 2) * scale
+    return _packed(pyigtl.ImageMessage(picture[None], placed, "ras", time_s, "Xray"))

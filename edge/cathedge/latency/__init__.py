@@ -1,0 +1,1 @@
+"""`cathedge latency`: how long a picture takes from the screen to a subscriber."""

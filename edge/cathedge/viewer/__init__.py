@@ -1,0 +1,1 @@
+"""`cathedge view`: a page for a browser on this machine."""
