@@ -37,5 +37,5 @@ $(VENV)/installed-test: $(COMPILED)
 
 # TensorRT-RTX 1.4 is the release closest to TensorRT 10.3 in what it refuses.
 $(VENV)/installed-extras: $(VENV)/installed-test
-	$(BIN)/pip install --quiet torch==2.13.0 vtk tensorrt-rtx==1.4.0.76 import-linter mypy ruff
+	$(BIN)/pip install --quiet torch==2.13.0 vtk playwright tensorrt-rtx==1.4.0.76 import-linter mypy ruff
 	touch $@

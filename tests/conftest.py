@@ -7,8 +7,9 @@ import pytest
 from hypothesis import settings
 
 from cathedge.inference.bundle import load_bundle
-from cathedge.inference.cpu import CpuBackend
+from cathedge.inference.cpu import CpuBackend, CpuNetwork
 from cathedge.movie import writing_movie
+from cathedge.pose.bundle import load_pose_bundle
 from emulation import compile_shim
 from support import clicked, clip
 
@@ -25,6 +26,16 @@ def bundle():
 @pytest.fixture(scope="session")
 def backend(bundle):
     return CpuBackend(bundle.detector)
+
+
+@pytest.fixture(scope="session")
+def pose_bundle():
+    return load_pose_bundle()
+
+
+@pytest.fixture(scope="session")
+def network(pose_bundle):
+    return CpuNetwork(pose_bundle.network)
 
 
 @pytest.fixture(scope="session")

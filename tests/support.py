@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -111,3 +112,23 @@ def running(*arguments, env=None):
 
 def valid_names(message):
     return [catheter["name"] for catheter in message["catheters"] if catheter["valid"]]
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+@contextlib.contextmanager
+def serving(*arguments):
+    """Starts a client that serves others, and yields its port."""
+    with subprocess.Popen(
+        [*CATHEDGE, *map(str, arguments), "--port", "0"], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield int(re.search(r"127.0.0.1:(\d+)", server.stdout.readline())[1])
+        finally:
+            server.kill()

@@ -12,6 +12,7 @@ from cathedge.inference.gpu.backend import SIDES, GpuBackend
 from cathedge.inference.gpu.building import graphs
 from cathedge.inference.gpu.detector_graph import detector_graph
 from cathedge.inference.gpu.engines import EngineCache, TensorRt
+from cathedge.inference.gpu.network import GpuNetwork
 from cathedge.inference.gpu.runners import OnnxRunners
 from cathedge.inference.gpu.scorer_graph import scorer_graph
 from cathedge.pipeline import Job
@@ -53,11 +54,12 @@ TENSORRT_10_3 = {
         "Sub",
     ),
     *("TopK", "Transpose", "Unsqueeze"),
+    *("Erf", "Gemm", "LayerNormalization", "MatMul", "ReduceMean", "Softmax"),
 }
 
 
-def test_the_graphs_keep_to_tensorrt_10_3(bundle):
-    for name, data in graphs(bundle.detector):
+def test_the_graphs_keep_to_tensorrt_10_3(bundle, pose_bundle):
+    for name, data in graphs(bundle.detector, pose_bundle.network):
         model = onnx.shape_inference.infer_shapes(onnx.load_from_string(data), strict_mode=True)
         graph = model.graph
         types = {one.name: one.type.tensor_type for one in (*graph.input, *graph.output, *graph.value_info)}
@@ -85,6 +87,13 @@ def test_the_gpu_back_end_tracks_as_the_cpu_does(shim, bundle, backend):
     device.broken = True
     with pytest.raises(DeviceError):
         tracked(gpu, bundle, plain.frames[:1], Job(clicked(plain)))
+
+
+def test_the_pose_network_is_checked_on_the_gpu_back_end(shim, pose_bundle, network):
+    device, grey = EmulatedDevice(shim), clip().frames[0].picture[:128, :96].copy()
+    gpu = GpuNetwork(device, OnnxRunners(device, "CPUExecutionProvider"), pose_bundle.network)
+    assert gpu.choice == "pose-fp16"
+    np.testing.assert_allclose(gpu(grey), network(grey), atol=0.05, rtol=0.03)
 
 
 def test_the_known_answer_has_something_to_check(bundle):

@@ -146,6 +146,16 @@ def check_a_catheter_is_tracked_through_the_loopback():
     assert box.returncode == 0
 
 
+def check_latency_is_measured_through_the_loopback():
+    v4l2("-c", "loop_video=1")
+    cable = ["--output", "/dev/video1", "--grabber", "/dev/video0", "--fps", "1", "--seconds", "5", "--trials", "0"]
+    done = subprocess.run([sys.executable, "-B", "-m", "cathedge", "latency", *cable, "--json", "/tmp/latency.json"])
+    v4l2("-c", "loop_video=0")
+    figures = json.loads(Path("/tmp/latency.json").read_text())
+    assert (done.returncode, figures["samples"] + figures["missed"]) == (3, 5)
+    assert figures["segments"]["shown to captured"]["p50_ms"] > 0
+
+
 def check_a_change_of_timing():
     v4l2("-c", "dv_timings=0")
     with reading() as items:

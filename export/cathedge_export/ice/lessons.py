@@ -118,7 +118,10 @@ def _without_a_heart(like: Tensor) -> Tensor:
     depth = torch.linspace(0, 1, like.shape[2], device=like.device)[:, None]
     shades = uniform(1, 1, 1) * 0.7 + field(3, 3) + field(9, 7) + 0.6 * field(32, 24)
     rings = (1 + torch.cos(depth * (40 + 200 * uniform(1, 1, 1)))) * torch.exp(-depth * (2 + 20 * uniform(1, 1, 1))) / 2
-    return 255 * (torch.where(uniform(1, 1, 1) < 0.35, rings, shades) + 0.5 * field(*like.shape[2:])).clamp(0, 1)
+    shown: Tensor = 255 * (torch.where(uniform(1, 1, 1) < 0.35, rings, shades) + 0.5 * field(*like.shape[2:])).clamp(
+        0, 1
+    )
+    return shown
 
 
 def regraded(greys: Tensor) -> Tensor:

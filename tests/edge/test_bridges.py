@@ -1,0 +1,115 @@
+"""The OpenIGTLink bridge, with pyigtl as its client, and the Prometheus metrics."""
+
+import socket
+import urllib.request
+from contextlib import ExitStack
+
+import numpy as np
+import pyigtl
+from prometheus_client.parser import text_string_to_metric_families
+
+from cathedge import client
+from cathedge.protocol import commands
+from support import assert_refused, cathedge, eventually, running, serving, valid_names
+
+
+def test_pyigtl_gets_the_right_coordinates_and_then_their_withdrawal(files):
+    ice = "sim:ice,seed=3,fps=5"
+    with (
+        running(
+            "--source",
+            files.video,
+            "--init",
+            files.init,
+            "--mm-per-px",
+            0.33,
+            "--loop",
+            "--preview",
+            "--ice-source",
+            ice,
+        ) as box,
+        ExitStack() as stack,
+    ):
+        port = stack.enter_context(serving("bridge", "--publish", box.publish, "--control", box.control))
+        box.until(valid_names)
+        stack.enter_context(socket.create_connection(("127.0.0.1", port)))  # it never reads
+        late, other = (pyigtl.OpenIGTLinkClient("127.0.0.1", port) for _ in range(2))
+        stack.callback(late.stop)
+        stack.callback(other.stop)
+
+        def newest(name, wanted, of=late):
+            return eventually(lambda: (one := of.wait_for_message(name, 1)) and wanted(one) and one)
+
+        points = newest("Electrodes", lambda one: one.positions)
+        image, pose = (
+            newest("Xray", lambda one: one.image.size > 1, other),
+            newest("TransducerToAtrium", lambda one: one.metadata["Status"] == "OK"),
+        )
+
+        def moving():
+            box.until(valid_names)
+            client.send(commands.SetReference(name="target"), box.control) if box.heard[-1][1]["frame"] < 12 else None
+            return (one := late.wait_for_message("ReferenceToImage", 1)).metadata["Status"] == "OK" and one
+
+        motion = eventually(lambda: quietly(moving))
+        box.process.kill()
+        tracks, poses = box.all("tracks"), box.all("pose")
+        assert newest("Electrodes", lambda one: one.metadata["Source"] == "no_data").positions == []
+        assert newest("TransducerToAtrium", lambda one: one.metadata["Status"] == "MISSING").matrix[0, 3] > 1e5
+        newest("Xray", lambda one: one.image.size == 1, other)
+
+    def among(value, candidates):
+        return np.abs(np.array(candidates) - value).reshape(len(candidates), -1).max(axis=1).min() < 1e-3
+
+    in_pixels = (
+        np.column_stack([points.positions, np.ones(len(points.names))]) @ np.linalg.inv(image.ijk_to_world_matrix).T
+    )[:, :2]
+    assert among(in_pixels, [one["catheters"][0]["electrodes"] for one in tracks if valid_names(one)])
+    np.testing.assert_allclose(np.array(points.positions)[:, :2], -0.33 * in_pixels, atol=1e-3)
+    assert (points.names[0], points.rgba_colors[0], image.image.shape) == (
+        "target-1",
+        (0, 255, 255, 255),
+        (1, 512, 512),
+    )
+    assert among(pose.matrix, [one["atrium_from_transducer"] for one in poses if one["valid"]])
+    assert among(motion.matrix[:2, 3] / -0.33, [one["motion"]["shift"] for one in tracks if one["motion"]])
+
+
+def quietly(work):
+    """The looped file may start afresh just as a command comes."""
+    try:
+        return work()
+    except client.CommandError:
+        return None
+
+
+def test_metrics_follow_the_service(files):
+    with (
+        running("--source", files.video, "--init", files.init, "--loop") as box,
+        serving("metrics", "--publish", box.publish) as port,
+    ):
+
+        def scrape():
+            text = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
+            return {
+                (one.name, *one.labels.values()): one.value
+                for family in text_string_to_metric_families(text)
+                for one in family.samples
+            }
+
+        live = eventually(
+            lambda: (
+                (now := scrape()).get(("cathedge_latency_seconds_count", "a"), 0) > 3
+                and now["cathedge_valid", "a"]
+                and now
+            )
+        )
+        assert (
+            live["cathedge_up",],
+            live["cathedge_source", "a", "live"],
+            live["cathedge_catheters", "a", "tracking"],
+        ) == (1, 1, 1)
+        assert live["cathedge_pictures_total", "a"] >= 3
+        assert_refused(cathedge("metrics", "--port", port), "in use")
+        box.process.kill()
+        assert ("cathedge_valid", "a") not in eventually(lambda: not (now := scrape())["cathedge_up",] and now)
