@@ -18,7 +18,7 @@ cdef extern from "evidence.h" nogil:
         const float *traits
         ce_peaks *peaks
         int width, height
-        float left, top, right, bottom
+        float left, top, right, bottom, x, y, radius
     ctypedef struct ce_looks:
         pass
     ctypedef struct ce_query:

@@ -2,6 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import Records
 
 def check_queries(queries: Records) -> None:
@@ -22,7 +23,7 @@ class Window:
         maps: NDArray[Any],
         reach: NDArray[Any],
         traits: NDArray[Any],
-        opening: tuple[float, float, float, float],
+        opening: Opening,
     ) -> None:
         """Shapes are as in `ce_window`. Finds the candidates by non-maximum suppression."""
 

@@ -89,7 +89,8 @@ cdef class Window:
         self.window.traits = planes(traits, (8, height // 4, width // 4))
         self.window.peaks = <ce_peaks *>address(self.peaks)
         self.window.width, self.window.height = width, height
-        self.window.left, self.window.top, self.window.right, self.window.bottom = opening
+        self.window.left, self.window.top, self.window.right, self.window.bottom = opening[:4]
+        self.window.x, self.window.y, self.window.radius = opening[4:]
 
         cells = np.empty(height * width // 4, np.intp)
         cdef Py_ssize_t[::1] found = cells

@@ -50,7 +50,8 @@ WINDOW = np.dtype(
     [
         *((name, "u8") for name in ("picture", "maps", "reach", "traits", "peaks")),
         ("size", "i4", 2),
-        ("opening", "f4", 4),
+        ("opening", "f4", 7),
+        ("padding", "f4"),
     ]
 )
 SEED = np.dtype([("score", "f4"), ("variant", "i4"), ("ends", "f4", (2, 2))])

@@ -115,7 +115,7 @@ def test_the_collimator_is_found(leak):
     shut[90:570, 130:] = False
     picture = np.where(shut, picture * leak, picture).astype(np.uint8)
     cv2.putText(picture, "LAO 30", (5, 40), cv2.FONT_HERSHEY_SIMPLEX, 0.8, 255, 2)
-    assert overview(picture).opening == pytest.approx((129.5, 89.5, 799.5, 569.5), abs=5)
+    assert overview(picture).opening[:4] == pytest.approx((129.5, 89.5, 799.5, 569.5), abs=5)
 
 
 def packed(fourcc, grey):

@@ -18,7 +18,8 @@ from cathedge.protocol.commands import Command, Init, Marks
 from cathedge.service.control import Control
 from cathedge_export.evaluation.soak import soak
 from cathedge_export.fluoro.monitor import HZ, Phase, on_screen, pane_on, phase_at
-from support import SHARED, clip, needs_shared, tracked
+from cathedge_export.fluoro.sources import simulated_source
+from support import SHARED, clip, error_mm, needs_shared, tracked
 
 
 def assert_same_on_screen(backend, bundle, frames, clicks, mm_per_px, screen, with_pane):
@@ -99,3 +100,16 @@ def test_any_command_is_understood_or_refused_plainly(body):
 def test_a_kept_pane_does_not_keep_its_screen():
     screen, frame = Screen(pane=(10, 10, 64, 64)), np.zeros((1080, 1920), np.uint8)
     assert not np.shares_memory(screen.develop(screen.cut(frame)), frame)
+
+
+@pytest.mark.parametrize("pixels", ["YUYV", "UYVY", "NV12", "RGB3", "MJPG"])
+def test_a_stretched_inverted_monitor_gives_the_same_tracks_in_every_pixel_format(backend, bundle, pixels):
+    plain, (x, y, _, _) = clip(), (pane := pane_on("1080p", 640, 512))
+    source = simulated_source(
+        f"plain,seed=6,fps=7.5,pictures=4,screen=1080p,stretch=1.25,inverted=true,pixels={pixels}"
+    )
+    job = Job(screen=Screen(pane=pane, inverted=True, pixel_aspect=1.25))
+    *_, last = messages = tracked(backend, bundle, source.frames(), job, is_video=True)
+    (target,) = (one for one in last.catheters if one.valid and len(one.electrodes) == 10)
+    assert len(messages) == 4
+    assert error_mm(plain, 3, (np.subtract(target.electrodes, (x, y)) + 0.5) / (1.25, 1) - 0.5) < 0.2

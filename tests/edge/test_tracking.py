@@ -219,3 +219,30 @@ def test_a_marked_tip_that_touches_another_catheter_does_not_take_it(backend, bu
     job = Job(Init(catheters=[Marks(name="target", tip=scene.target.electrodes[0])]))
     listed = [tracks.catheters[0] for tracks in tracked(backend, bundle, scene.frames[:4], job)]
     assert all(len(catheter.electrodes) == 10 for catheter in listed if catheter.valid)
+
+
+@pytest.mark.parametrize("by_tip", [True, False])
+def test_marks_on_an_earlier_picture_are_not_valid_on_the_newest(backend, bundle, by_tip):
+    plain, pipeline = clip(), Pipeline(backend, bundle.judges, Job(clicked(clip())))
+    for frame in plain.frames[:9]:
+        pipeline.process(Arrival(frame, frame.picture, 0, False))
+    points = plain.marked[3].catheters[0].electrodes
+    marks = Marks(name="target", tip=points[0]) if by_tip else Marks(name="target", electrodes=points)
+    assert not pipeline.apply(commands.Start(catheter=marks, frame=3)).catheters[0].valid
+    (catheter,) = pipeline.process(Arrival(plain.frames[9], plain.frames[9].picture, 0, False)).catheters
+    assert catheter.valid
+    assert error_mm(plain, 9, catheter.electrodes) < 0.25
+
+
+@pytest.mark.parametrize("scenario", ["round-mask", "wedge"])
+def test_a_round_mask_is_out_of_view_and_a_wedge_is_seen_through(backend, bundle, scenario):
+    behind = valid = 0
+    for seed in range(3):
+        filmed = clip(scenario, seed, pictures=30)
+        for tracks in tracked(backend, bundle, filmed.frames, Job(clicked(filmed))):
+            hidden = sum(point is None for point in filmed.marked[tracks.frame].catheters[0].electrodes)
+            if (catheter := tracks.catheters[0]).valid:
+                assert error_mm(filmed, tracks.frame, catheter.electrodes) < 0.6
+            if scenario == "wedge" or 0 < hidden < len(catheter.seen) / 2:
+                behind, valid = behind + 1, valid + catheter.valid
+    assert valid > 0.85 * behind > 4

@@ -132,8 +132,12 @@ def drag(page, start, end):
     page.mouse.up()
 
 
+WATCH = """() => new MutationObserver(() => {
+  window.hiddenAt = document.body.dataset.drawn === "0" ? (window.hiddenAt ?? Date.now()) : null;
+}).observe(document.body, { attributes: true })"""
 CYAN = """() => {
-  const canvas = document.getElementById("picture"), { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const canvas = document.getElementById("picture");
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   return data.filter((red, at) => at % 4 === 0 && red < 40 && data[at + 1] > 220 && data[at + 2] > 220).length;
 }"""
 
@@ -178,8 +182,7 @@ def test_a_clicked_tip_is_tracked_and_vanishes_when_the_service_dies(page, files
         )
 
         page.wait_for_function(CYAN)
-        page.evaluate("""() => new MutationObserver(() => document.body.dataset.drawn === "0" ? (window.hiddenAt ??= Date.now()) : (window.hiddenAt = null))
-            .observe(document.body, { attributes: true })""")
+        page.evaluate(WATCH)
         box.process.kill()
         killed_ms = 1000 * time.time()
         page.wait_for_selector("body[data-state=no_data]")

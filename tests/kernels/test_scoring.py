@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from cathedge.inference.cpu import reach_of
 from cathedge.tracking import model
 from cathedge_kernels._window import Window
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import band_size
 
 SIDE = 192
@@ -34,7 +35,7 @@ def window_of(points, heights=None, opening=(0, 0, SIDE - 1, SIDE - 1)):
         trait = np.cos(2 * angle), np.sin(2 * angle), -np.cos(angle), -np.sin(angle)
         traits[:4, row // 2 - 1 : row // 2 + 2, column // 2 - 1 : column // 2 + 2] = np.reshape(trait, (4, 1, 1))
         picture -= 2 * np.exp(-((x - point[0]) ** 2 + (y - point[1]) ** 2) / 8)
-    return Window(picture, maps, reach_of(maps), traits, opening)
+    return Window(picture, maps, reach_of(maps), traits, Opening(*opening))
 
 
 def query_for(shape, search=model.FAR):

@@ -1,4 +1,4 @@
-"""The field of view: where the collimator's blades are (Wu 2011, 2.2), and whether the view has changed."""
+"""The field of view: where the collimator's blades and mask are (Wu 2011, 2.2), and whether the view has changed."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from cathedge.arrays import Floats, Picture
-from cathedge.inference.backend import Box
+from cathedge_kernels.opening import Opening
 
 _SAMPLES = 256  # a side; a blade is placed to one of these
 _THUMBNAIL = 64
@@ -18,7 +18,7 @@ _MASK_SHARE, _MASK_REACH = 0.35, np.ones((11, 11), np.uint8)
 
 @dataclass(frozen=True, slots=True)
 class Overview:
-    opening: Box  # in the picture's pixels
+    opening: Opening  # in the picture's pixels
     thumbnail: Picture
     inside: tuple[slice, slice]  # the part of the thumbnail that is clear of the blades
 
@@ -29,9 +29,11 @@ def overview(picture: Picture) -> Overview:
     left, top, right, bottom = _blades(np.stack([columns, rows, columns[::-1], rows[::-1]])).tolist()
     height, width = picture.shape
     x, y, cell = width / _SAMPLES, height / _SAMPLES, _SAMPLES // _THUMBNAIL
+    thumbnail = cv2.resize(samples, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
+    blades = left * x - 0.5, top * y - 0.5, width - right * x - 0.5, height - bottom * y - 0.5
     return Overview(
-        opening=(left * x - 0.5, top * y - 0.5, width - right * x - 0.5, height - bottom * y - 0.5),
-        thumbnail=cv2.resize(samples, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA),
+        opening=Opening(*blades, *_round_mask(samples, thumbnail, (left, top, right, bottom), x, y)),
+        thumbnail=thumbnail,
         inside=np.s_[
             top // cell + 2 : _THUMBNAIL - bottom // cell - 2, left // cell + 2 : _THUMBNAIL - right // cell - 2
         ],
@@ -47,6 +49,26 @@ def _blades(profiles: Floats) -> Floats:
     is_edge = (outside + 4 < _BLADE_SHARE * inside) & (before + 4 < _BLADE_SHARE * inside)
     rise = np.where(is_edge, profiles[:, at] - profiles[:, at - 1], 0)
     return np.where(rise.max(axis=1) > 1, rise.argmax(axis=1), 0)
+
+
+def _round_mask(samples: Picture, thumbnail: Picture, blades: tuple[int, ...], x: float, y: float) -> tuple[float, ...]:
+    """The centre and radius of a circle that darkens the opening's corners, in pixels; nothing if there is none."""
+    left, top, right, bottom = (depth * _THUMBNAIL // _SAMPLES + 1 for depth in blades)
+    dark = _MASK_SHARE * cv2.mean(thumbnail)[0]
+    if sum(thumbnail[row, column] < dark for row in (top, -1 - bottom) for column in (left, -1 - right)) < 3:
+        return ()
+    outlines = cv2.findContours((samples > dark).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+    edge = max(outlines, key=len).reshape(-1, 2)
+    edge = edge[((edge > np.add(blades[:2], 4)) & (edge < np.subtract(_SAMPLES - 5, blades[2:]))).all(axis=1)]
+    points, kept = edge * (x, y), np.ones(len(edge), bool)
+    for tolerance in (4 * x, 2 * x, 1.5 * x):  # dense anatomy at the rim dents the outline
+        if kept.sum() < max(0.6 * len(points), 40):
+            return ()
+        terms = np.column_stack([2 * points[kept], np.ones(kept.sum())])
+        centre = np.linalg.lstsq(terms, (points[kept] ** 2).sum(axis=1), rcond=None)[0][:2]
+        reach = np.linalg.norm(points - centre, axis=1)
+        kept = np.abs(reach - (radius := float(np.median(reach[kept])))) < tolerance
+    return (*centre.tolist(), radius) if kept.mean() > 0.6 and radius > 0.3 * _SAMPLES * min(x, y) else ()
 
 
 class ViewWatch:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from cathedge.arrays import Floats, Picture, Points
 from cathedge_kernels._window import Window
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import Records
 
 LARGEST_WINDOW_PX = 2048
@@ -39,5 +40,5 @@ class Backend(Protocol):
     def detected_us(self) -> int | None:
         """When the detector last finished; None where nothing waits for that."""
 
-    def detect(self, picture: Picture, opening: Box) -> Detection:
+    def detect(self, picture: Picture, opening: Opening) -> Detection:
         """`picture` is at the working scale, and its sides are multiples of `SIZE_MULTIPLE`."""

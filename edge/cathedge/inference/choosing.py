@@ -13,6 +13,7 @@ from cathedge.inference.cpu import CpuBackend, CpuNetwork
 from cathedge.inference.gpu.engines import EngineCache, TensorRt, default_cache, installed_tensorrt
 from cathedge.inference.gpu.runners import CUDA_PROVIDER, OnnxRunners, Runners, TensorRtRunners
 from cathedge_kernels.device import Device
+from cathedge_kernels.opening import Opening
 
 
 def gpu_lack() -> str | None:
@@ -56,7 +57,7 @@ def open_backend(name: str, bundle: Bundle, engines: Path | None = None) -> Back
     """Warmed up, so that the first picture is as quick as the rest."""
     if (name := _chosen(name)) == "cpu":
         backend = CpuBackend(bundle.detector)
-        backend.detect(np.zeros((512, 512), np.uint8), (0, 0, 511, 511))
+        backend.detect(np.zeros((512, 512), np.uint8), Opening(0, 0, 511, 511))
         return backend
     from cathedge.inference.gpu.backend import GpuBackend
     from cathedge_kernels.cuda import CudaDevice

@@ -9,10 +9,10 @@ import onnxruntime
 
 from cathedge.arrays import Floats, Picture, Points
 from cathedge.clock import now_us
-from cathedge.inference.backend import Box
 from cathedge.inference.channels import MAP_STRIDE, TRAIT_STRIDE, Map, Trait
 from cathedge.inference.preprocess import normalise
 from cathedge_kernels._window import Window
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import Records
 
 _TILE_PX = 768  # bounds the memory that a huge picture takes
@@ -65,7 +65,7 @@ class CpuBackend:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to capture in between
         self._session = onnxruntime.InferenceSession(detector, options, providers=["CPUExecutionProvider"])
 
-    def detect(self, picture: Picture, opening: Box) -> HostDetection:
+    def detect(self, picture: Picture, opening: Opening) -> HostDetection:
         shown = normalise(picture)
         maps, traits = self._run(shown) if shown.size <= _TILE_PX**2 else self._run_in_tiles(shown)
         window, self.detected_us = Window(shown, maps, reach_of(maps), traits, opening), now_us()

@@ -86,7 +86,13 @@ def unfolding(fan: Fan, samples: int, beams: int) -> Floats:
     return pixels
 
 
+def fine_shape(shape: tuple[int, int]) -> tuple[int, int]:
+    """The screen is sampled at least as finely as its speckle, and then averaged."""
+    times = max(256 // shape[0], 2)
+    return times * shape[0], times * shape[1]
+
+
 def unfold(picture: Picture, fan: Fan, shape: tuple[int, int]) -> Picture:
-    """(samples, beams), with the transducer at the top. Each cell is the mean of four."""
-    fine = cv2.remap(picture, unfolding(fan, 2 * shape[0], 2 * shape[1]), None, cv2.INTER_LINEAR)
+    """(samples, beams), with the transducer at the top."""
+    fine = cv2.remap(picture, unfolding(fan, *fine_shape(shape)), None, cv2.INTER_LINEAR)
     return cv2.resize(fine, shape[::-1], interpolation=cv2.INTER_AREA)

@@ -35,7 +35,7 @@ def _read(sighting: Sighting) -> tuple[float, float | None]:
 
 def usual_scale(exposure: Exposure) -> float:
     """The mm per pixel of a usual field of view."""
-    left, top, right, bottom = exposure.opening
+    left, top, right, bottom = exposure.opening[:4]
     return float(np.clip(_USUAL_FIELD_MM / max(right - left, bottom - top), _FINEST_MM, _COARSEST_MM))
 
 

@@ -10,6 +10,7 @@ from cathedge.arrays import Picture, Points
 from cathedge.inference.backend import Backend, Box, Detection
 from cathedge.inference.channels import SIZE_MULTIPLE
 from cathedge.inference.preprocess import resample
+from cathedge_kernels.opening import Opening
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +19,7 @@ class Exposure:
 
     picture: Picture
     time_s: float
-    opening: Box
+    opening: Opening
     mm_per_px: float | None = None
     view_changed: bool = False  # since the picture before
 
@@ -39,7 +40,7 @@ class Sighting:
 
 def look(backend: Backend, exposure: Exposure, shrink: float, box: Box | None = None) -> Sighting:
     """Detects within `box`, or within the whole opening, at `shrink` picture pixels per working pixel."""
-    left, top, right, bottom = box or exposure.opening
+    left, top, right, bottom = box or exposure.opening[:4]
     height, width = exposure.picture.shape
     x, columns, size_x = _extent(left, right, width, shrink)
     y, rows, size_y = _extent(top, bottom, height, shrink)
@@ -50,15 +51,8 @@ def look(backend: Backend, exposure: Exposure, shrink: float, box: Box | None = 
         )
     shrink_x, shrink_y = columns / size_x, rows / size_y
     origin_x, origin_y = x + (shrink_x - 1) / 2, y + (shrink_y - 1) / 2
-    left, top, right, bottom = exposure.opening
-    opening = (
-        (left - origin_x) / shrink_x,
-        (top - origin_y) / shrink_y,
-        (right - origin_x) / shrink_x,
-        (bottom - origin_y) / shrink_y,
-    )
     looked_at = (x - 0.5, y - 0.5, x + columns - 0.5, y + rows - 0.5)
-    detection = backend.detect(window, opening)
+    detection = backend.detect(window, exposure.opening.in_window(origin_x, origin_y, shrink_x, shrink_y))
     return Sighting(detection, looked_at, np.array([origin_x, origin_y]), np.array([shrink_x, shrink_y]))
 
 

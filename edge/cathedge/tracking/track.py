@@ -100,7 +100,8 @@ class Track:
         verdict, count = self.verdict, self.model.count
         if self.origin is Origin.TIP and not (self.settled or final):
             return unplaced(self.name, TrackState.SEARCHING)
-        if self.following and self.settled and not self.disputed:
+        # A catheter that was marked on an earlier picture has not been looked for in this one yet.
+        if self.following and self.settled and not self.disputed and self.model.time_s >= time_s:
             state = TrackState.TRACKING
         elif time_s - self.model.time_s > LOST_AFTER_S and not self.in_sight:
             state = TrackState.LOST

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cathedge.arrays import Mask, Points
+from cathedge.arrays import Points
 from cathedge.inference.backend import Backend, Box
 from cathedge.inference.bundle import Judges
 from cathedge.inference.judge import Judge
@@ -16,6 +16,7 @@ from cathedge.tracking.roster import MarkedTip, Roster
 from cathedge.tracking.scale import WorkingScale
 from cathedge.tracking.sighting import Exposure, Sighting, look
 from cathedge.tracking.track import Origin, Report, Track, Verdict
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import LINK
 
 
@@ -192,7 +193,7 @@ class Tracker:
             chance = chances[owner == index]
             best = int(chance.argmax())
             electrodes = sighting.to_picture(own.points[best])
-            same = agreeing(own.points, own.points[best], _within(electrodes, exposure.opening))
+            same = agreeing(own.points, own.points[best], exposure.opening.shows(electrodes))
             verdicts.append(Verdict(own.matches[best].copy(), electrodes, float(chance[same].sum())))
         return verdicts
 
@@ -206,11 +207,7 @@ class Tracker:
             track.model.change_view(zoom, (np.array(exposure.picture.shape[::-1]) - 1) / 2)
 
 
-def _within(points: Points, box: Box) -> Mask:
-    return np.asarray(((points >= box[:2]) & (points <= box[2:])).all(axis=1))
-
-
-def _well_inside(electrodes: Points, sighting: Sighting, opening: Box) -> bool:
+def _well_inside(electrodes: Points, sighting: Sighting, opening: Opening) -> bool:
     """Whether the window shows every electrode that the picture does, with a little to spare."""
     spare = 6 * float(sighting.shrink[0])
     (low_x, low_y), (high_x, high_y) = electrodes.min(axis=0).tolist(), electrodes.max(axis=0).tolist()

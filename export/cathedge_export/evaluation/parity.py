@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cathedge.arrays import Picture, Points
-from cathedge.inference.backend import Backend, Box
+from cathedge.inference.backend import Backend
 from cathedge.tracking import model
 from cathedge_export.evaluation.clips import simulated_clip
 from cathedge_export.fluoro.scenarios import Setup
 from cathedge_kernels._window import Window
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import Records, band_size
 
 
@@ -18,14 +19,14 @@ class Problem:
     """A picture at the working scale, and queries for its catheters as they were one picture earlier."""
 
     picture: Picture
-    opening: Box
+    opening: Opening
     queries: Records
     truths: list[Points]
 
 
 def problem(cpu: Backend, scenario: str, seed: int, side: int) -> Problem:
     clip = simulated_clip(Setup(scenario=scenario, seed=seed, side=side, mm_per_px=0.33, fps=7.5, pictures=2))
-    opening = (6.0, 6.0, side - 7.0, side - 7.0)
+    opening = Opening(6.0, 6.0, side - 7.0, side - 7.0, side / 2, side / 2, 0.6 * side)
     before, queries, truths = cpu.detect(clip.frames[0].picture, opening).on_host(), [], []
     for earlier, later in zip(clip.marked[0].catheters, clip.marked[1].catheters, strict=True):
         if all(earlier.electrodes):

@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from cathedge.arrays import Points
-from cathedge.inference.backend import Box
 from cathedge_kernels._window import Window
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import BAND_WIDTH, ROWS_PER_GAP, Records, band_size
 
 
-def scorer(window: Window, opening: Box, query: Records, hypotheses: Points, device: str) -> Callable[[], Tensor]:
+def scorer(window: Window, opening: Opening, query: Records, hypotheses: Points, device: str) -> Callable[[], Tensor]:
     """Everything is put on the device beforehand, as it is for the kernel."""
     count, record = hypotheses.shape[1], query[0]
     arrays = (
@@ -38,7 +38,7 @@ def scorer(window: Window, opening: Box, query: Records, hypotheses: Points, dev
     def score() -> Tensor:
         electrode, tip = sampled(maps, points) * ((points >= 0) & (points <= size - 1)).all(dim=2)
         electrode[:, 0] = (electrode[:, 0] + tip[:, 0]) / 2
-        in_view = ((points >= box[:2]) & (points <= box[2:])).all(dim=2)
+        in_view = ((points >= box[:2]) & (points <= box[2:4])).all(dim=2) & ((points - box[4:6]).norm(dim=2) <= box[6])
         detection = torch.where(in_view, electrode, 0.4) @ weights / weights.sum()
         chords = functional.pad(points.diff(dim=1), (0, 0, 0, 1))
         directions = functional.normalize(chords, dim=2)

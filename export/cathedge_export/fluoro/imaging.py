@@ -29,6 +29,7 @@ class Collimator:
     softness_px: float
     leak: float  # the share of light that shows behind a blade
     radius_px: float
+    wedge: tuple[float, float, float] | None = None  # a filter that thickens along (x, y), from this offset in pixels
 
     def depth_inside(self, x: Floats, y: Floats) -> Floats:
         """Distance in pixels to the nearest edge; negative behind a blade."""
@@ -39,7 +40,12 @@ class Collimator:
     def transmission(self, size: tuple[int, int]) -> Floats:
         x, y = np.arange(size[0], dtype=np.float32), np.arange(size[1], dtype=np.float32)[:, None]
         opening = np.clip(0.5 + self.depth_inside(x, y) / self.softness_px, 0, 1)
-        return np.asarray(self.leak + (1 - self.leak) * opening, np.float32)
+        thickness = (
+            np.clip((x * self.wedge[0] + y * self.wedge[1] - self.wedge[2]) / (0.1 * size[0]), 0, 1)
+            if self.wedge
+            else 0
+        )
+        return np.asarray((self.leak + (1 - self.leak) * opening) * 0.4**thickness, np.float32)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,15 @@
 """What a grabber sees: X-ray pictures repeated into a 60 Hz screen, with graphics, and with a lab's interruptions."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from enum import Enum
 
 import cv2
 import numpy as np
 
 from cathedge.arrays import Picture
+from cathedge.capture.formats import Layout
 from cathedge.capture.screen import Rectangle
 from cathedge.capture.source import Frame, NoFrame
 
@@ -69,3 +71,30 @@ def _with_graphics(canvas: Picture, time_s: float) -> Picture:
     x = np.arange(left, canvas.shape[1], 3)
     trace = np.stack([x, 400 - 90 * np.sin(x / 60 + 4 * time_s) ** 31], axis=1)
     return cv2.polylines(canvas, [trace.astype(np.int32)], False, 200, 2)
+
+
+def as_shown(frame: Frame, stretch: float, inverted: bool) -> Frame:
+    picture = frame.picture if stretch == 1 else cv2.resize(frame.picture, None, fx=stretch, fy=1)
+    return replace(frame, picture=~picture if inverted else picture)
+
+
+def as_grabbed(frame: Frame | NoFrame, fourcc: str, retimed: bool) -> Frame | NoFrame:
+    """Packed as a grabber would, and unpacked by the code that reads one."""
+    if isinstance(frame, NoFrame):
+        return frame
+    picture = cv2.resize(frame.picture, (640, 480)) if retimed and 2 <= frame.time_s < 3 else frame.picture
+    if fourcc == "GREY":
+        return replace(frame, picture=picture)
+    limited, (height, width) = cv2.convertScaleAbs(picture, alpha=219 / 255, beta=16), picture.shape
+    chroma = np.full_like(picture, 128)
+    packers: dict[str, tuple[int, Callable[[], Picture]]] = {
+        "YUYV": (2, lambda: np.dstack([limited, chroma])),
+        "UYVY": (2, lambda: np.dstack([chroma, limited])),
+        "NV12": (1, lambda: np.vstack([limited, chroma[::2]])),
+        "RGB3": (3, lambda: cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)),
+        "MJPG": (0, lambda: cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, 90))[1]),
+    }
+    depth, pack = packers[fourcc]
+    unpacked = Layout(fourcc, width, height, depth * width).grey(pack().reshape(-1).data)
+    assert unpacked is not None
+    return replace(frame, picture=unpacked)

@@ -35,16 +35,20 @@ class Setup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pictures: Annotated[int, Meta(ge=1)] | None = None  # in place of `seconds`
     screen: Literal["1080p", "4k"] | None = None  # shown on a 60 Hz monitor, beside a clock and an ECG
     interrupted: bool = False  # on that monitor: by a released pedal, a replay, a test card and a pulled cable
+    stretch: Annotated[float, Meta(ge=0.5, le=2)] = 1.0  # that monitor shows the picture this much wider
+    inverted: bool = False  # and dense things bright
+    pixels: Literal["GREY", "YUYV", "UYVY", "NV12", "RGB3", "MJPG"] = "GREY"  # the grabber's format
+    retimed: bool = False  # the monitor falls to a lower resolution during the third second
 
     def __post_init__(self) -> None:
         if self.scenario not in SCENARIOS:
             raise InputError(f"no scenario {self.scenario!r}; there are: {', '.join(SCENARIOS)}")
-        if (
-            (self.interrupted and not self.screen)
-            or (self.screen == "1080p" and self.side > 1080)
-            or (self.screen and self.side > 2160)
+        if not self.screen and (
+            self.interrupted or self.inverted or self.retimed or (self.stretch, self.pixels) != (1, "GREY")
         ):
-            raise InputError("simulator: `interrupted` needs a `screen`, and the picture must fit on it")
+            raise InputError("simulator: `interrupted`, `stretch`, `inverted`, `pixels` and `retimed` need a `screen`")
+        if self.screen and self.side * max(self.stretch * 0.6, 1) > (1080 if self.screen == "1080p" else 2160):
+            raise InputError("simulator: the picture must fit on the `screen`")
 
 
 def _sinus(count: int | None = None, tilt_rad: tuple[float, float] = (-0.7, 0.7)) -> Callable[[Generator], Shape]:
@@ -79,6 +83,11 @@ def _stray(rng: Generator, event_s: float) -> Script:
     return Script(stray_mm=(x, y), stray_s=max(2.5 * event_s, 3.0))
 
 
+def _stray_to_a_corner(rng: Generator, event_s: float) -> Script:
+    x, y, _ = curves.unit((rng.integers(4) + 0.5) * np.pi / 2) * rng.uniform(55, 75)
+    return Script(stray_mm=(x, y), stray_s=max(2.5 * event_s, 3.0))
+
+
 @dataclass(frozen=True, slots=True)
 class Scenario:
     about: str
@@ -88,6 +97,7 @@ class Scenario:
     clear: bool = False  # dense rings, well exposed, and the catheters apart
     crossing: bool = False
     covered: bool = False
+    masked: Literal["round", "wedge"] | None = None
     twin: bool = False  # one of the others is of the target's own make
     clutter: float = 1.5  # pieces on the skin, and as many in the heart
     noise: float = 1.0
@@ -109,6 +119,10 @@ SCENARIOS = {
     "slow": Scenario("one to three pictures a second", fps=(1.0, 2.0, 3.0, 3.0)),
     "fast": Scenario("thirty pictures a second", fps=(30.0,)),
     "leaves-view": Scenario("it strays behind a blade and comes back", script=_stray),
+    "round-mask": Scenario(
+        "it strays behind an image intensifier's round mask", script=_stray_to_a_corner, masked="round"
+    ),
+    "wedge": Scenario("a wedge filter dims part of it", masked="wedge"),
     "withdrawn": Scenario(
         "it is taken out and put back, beside one of its own make",
         script=lambda _, at: Script(away_s=(at, at * 1.7)),
@@ -144,6 +158,13 @@ def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene,
 
     labels = imaging.any_labels(rng, size, anywhere=False) if rng.random() < 0.5 else ()
     system = imaging.any_imaging(rng, imaging.any_collimator(rng, size, 0.8), labels)
+    if scenario.masked == "round":
+        system = replace(
+            system, collimator=imaging.Collimator((-40, -40, setup.side + 39, setup.side + 39), 2, 0, setup.side * 0.49)
+        )
+    if scenario.masked == "wedge":
+        x, y, _ = curves.unit(rng.uniform(0, 2 * np.pi))
+        system = replace(system, collimator=replace(system.collimator, wedge=(x, y, (x + y) * setup.side / 2)))
     if scenario.clear:
         system = replace(system, grey=135.0, gamma=0.9, blur_mm=min(system.blur_mm, 0.22))
     faintest = min((c.make.visibility for c in placed), default=1.0)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import msgspec
 
 from cathedge.arrays import Floats
-from cathedge.capture.source import Frame, Source
+from cathedge.capture.source import Frame, NoFrame, Source
 from cathedge.documents import explain
 from cathedge.errors import InputError
-from cathedge_export.fluoro.monitor import on_screen
+from cathedge_export.fluoro.monitor import as_grabbed, as_shown, on_screen
 from cathedge_export.fluoro.scenarios import Setup, build
 from cathedge_export.fluoro.scene import Camera, Shot
 
@@ -37,5 +37,12 @@ def film(setup: Setup, backgrounds: list[Floats] | None = None) -> Iterator[tupl
 def simulated_source(name: str, fps: float | None = None) -> Source:
     setup = parse(name, fps)
     if screen := setup.screen:
-        return Source(lambda: on_screen((frame for frame, _ in film(setup)), screen, setup.interrupted), is_video=True)
+
+        def frames() -> Iterator[Frame | NoFrame]:
+            pictures = (as_shown(frame, setup.stretch, setup.inverted) for frame, _ in film(setup))
+            return (
+                as_grabbed(one, setup.pixels, setup.retimed) for one in on_screen(pictures, screen, setup.interrupted)
+            )
+
+        return Source(frames, is_video=True)
     return Source(lambda: (frame for frame, _ in film(setup)), is_video=False)

@@ -14,6 +14,9 @@ from cathedge_export.ice.network import GREY_MEAN, GREY_SPREAD, HEAD_WIDTH, Pose
 
 def to_onnx(network: PoseNetwork) -> bytes:
     """Written directly, so that it holds only what TensorRT 10.3 takes, and needs no exporter."""
+    for index, norm in enumerate(network.eval().norms):
+        if isinstance(norm, nn.BatchNorm2d) and isinstance(layer := network.stem[index], nn.Conv2d):
+            network.stem[index], network.norms[index] = nn.utils.fuse_conv_bn_eval(layer, norm), nn.Identity()
     shape, graph = network.shape, Graph(msgspec.json.encode(network.shape).decode())
     stored = {name: value.numpy().astype(np.float16) for name, value in network.state_dict().items()}
     weights = {name: graph.constant(array, name).cast(np.float32) for name, array in stored.items()}
@@ -30,10 +33,10 @@ def to_onnx(network: PoseNetwork) -> bytes:
     features = (
         graph.input("grey", np.uint8, (1, 1, shape.samples, shape.beams)).cast(np.float32) - GREY_MEAN
     ) / GREY_SPREAD
-    for index, layer in enumerate(network.stem):
-        assert isinstance(layer, nn.Conv2d)
+    for index, step in enumerate(network.stem):
+        assert isinstance(step, nn.Conv2d)
         features = features.op("Relu") if index else features
-        features = features.op("Conv", *of(f"stem.{index}"), strides=layer.stride, pads=layer.padding * 2)
+        features = features.op("Conv", *of(f"stem.{index}"), strides=step.stride, pads=step.padding * 2)
     tokens = features.reshape(shape.width, -1).op("Transpose") + weights["places"].reshape(-1, shape.width)
     tokens = weights["class_token"].reshape(1, -1).op("Concat", tokens, axis=0)
     for block in (f"blocks.{index}" for index in range(shape.depth)):

@@ -1,6 +1,7 @@
 """Endless training batches from the simulator, on the CPU or on a GPU."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,19 @@ from cathedge.arrays import Floats
 from cathedge.inference.choosing import gpu_lack
 from cathedge.pose import rigid
 from cathedge.pose.answer import Showing
-from cathedge.pose.fan import HALF_ANGLE, Fan, unfolding
+from cathedge.pose.fan import HALF_ANGLE, Fan, fine_shape, unfolding
 from cathedge_export.ice import _echo, handling, scanner
 from cathedge_export.ice._echo import BEAMS, SAMPLES
 from cathedge_export.ice.hearts import Hearts
 from cathedge_export.ice.losses import Batch
-from cathedge_export.ice.network import CELLS, PATCH, Shape
+from cathedge_export.ice.network import CELLS, Shape
 from cathedge_export.ice.patients import FOR_TRAINING, draw_patients
 
 _POSES_OF_A_PATIENT = 4
 _ANY_TURN = 0.1  # of the poses, so that a catheter that faces away from the left heart is not taken for one in range
 _MIRRORED, _FROM_OUTSIDE, _NO_HEART = 0.04, 0.04, 0.03
 _SCREENS = 48
+_KEPT_PICTURES = 40_000
 
 
 def best_device() -> torch.device:
@@ -98,7 +100,7 @@ def _round_trip(rng: Generator, shape: Shape) -> list[Tensor]:
     width, height = round(1.5 * radius), round(1.03 * radius)
     found = np.array([width / 2, 0, radius]) + radius * rng.normal(0, (0.004, 0.006, 0.012)) * rng.choice([1, 1, 3])
     onto = scanner.folding(Fan(width / 2, 0, radius, HALF_ANGLE), width, height)
-    back = unfolding(Fan(found[0], found[1], found[2], HALF_ANGLE), 2 * shape.samples, 2 * shape.beams)
+    back = unfolding(Fan(found[0], found[1], found[2], HALF_ANGLE), *fine_shape((shape.samples, shape.beams)))
     grids = ((onto, (BEAMS, SAMPLES)), (back, (width, height)))
     return [torch.tensor((grid + 0.5) * 2 / size - 1, dtype=torch.float32)[None] for grid, size in grids]
 
@@ -124,13 +126,6 @@ def _without_a_heart(like: Tensor) -> Tensor:
     return shown
 
 
-def regraded(greys: Tensor) -> Tensor:
-    """As another monitor and cable would show them."""
-    gamma, gain, noise = torch.rand(3, len(greys), 1, 1, 1, device=greys.device)
-    shown: Tensor = (greys / 255) ** (0.8 + 0.5 * gamma) * (0.8 + 0.35 * gain) * 255
-    return (shown + 3 * noise**3 * torch.randn_like(greys)).clamp(0, 255).round()
-
-
 def lessons(hearts: Hearts, shape: Shape, size: int, seed: int, steps: range, device: torch.device) -> Iterator[Batch]:
     on_gpu, rng = device.type == "cuda", np.random.default_rng(seed)
     scenes = iter(
@@ -138,15 +133,31 @@ def lessons(hearts: Hearts, shape: Shape, size: int, seed: int, steps: range, de
     )
     scan = _scanner_on(device, hearts)
     trips = [[grid.to(device) for grid in _round_trip(rng, shape)] for _ in range(min(_SCREENS, steps.stop))]
-    cells = shape.samples // PATCH * CELLS, shape.beams // PATCH * CELLS
+    cells = shape.grid[0] * CELLS, shape.grid[1] * CELLS
     for step, scene in zip(steps, scenes, strict=True):
         shots, fault, poses, depth_mm = (one.to(device, non_blocking=True) for one in scene)
         beams, labels = scan(shots)
         shown = beams.float().view(-1, np.gcd(size, 16), SAMPLES, BEAMS)
         for grid in trips[step % len(trips)]:
             shown = functional.grid_sample(shown, grid.expand(len(shown), -1, -1, -1), align_corners=False)
-        greys, each = functional.avg_pool2d(shown, 2).flatten(0, 1)[:, None], fault[:, None, None, None]
+        greys, each = (
+            functional.avg_pool2d(shown, shown.shape[2] // shape.samples).flatten(0, 1)[:, None],
+            fault[:, None, None, None],
+        )
         others = _without_a_heart(greys[: size // 8 + 1]).repeat(8, 1, 1, 1)[:size]
         greys = torch.where(each == 1, greys.flip(3), torch.where(each == 3, others, greys))
         labels = functional.interpolate(labels[:, None], cells, mode="nearest-exact")[:, 0]
-        yield Batch(regraded(greys), fault.clamp(max=Showing.OTHER), poses, depth_mm, labels)
+        yield Batch(greys, fault.clamp(max=Showing.OTHER), poses, depth_mm, labels)
+
+
+def reused(fresh: Iterator[Batch], size: int, seed: int) -> Iterator[Batch]:
+    """Fills each batch up to `size` with earlier pictures: on a CPU, drawing one costs more than learning from it."""
+    generator, count, kept = torch.Generator().manual_seed(seed), 0, list[Tensor]()
+    for batch in fresh:
+        parts = [batch.greys.round().byte(), *astuple(batch)[1:]]
+        kept = kept or [part.new_empty((_KEPT_PICTURES, *part.shape[1:])) for part in parts]
+        new, count = torch.arange(count, count + len(batch.greys)) % _KEPT_PICTURES, count + len(batch.greys)
+        rows = torch.cat([new, torch.randint(min(count, _KEPT_PICTURES), (size - len(new),), generator=generator)])
+        for store, part in zip(kept, parts, strict=True):
+            store[new] = part
+        yield Batch(kept[0][rows].float(), *(store[rows] for store in kept[1:]))

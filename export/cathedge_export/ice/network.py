@@ -11,7 +11,6 @@ from torch.nn import functional
 from cathedge.pose import answer
 from cathedge.pose.answer import TISSUES
 
-PATCH = 16
 CELLS = 4  # along a patch's side, each with its own tissue
 HEAD_WIDTH = 64
 GREY_MEAN, GREY_SPREAD = 70.0, 60.0
@@ -23,12 +22,13 @@ class Shape(Struct, frozen=True):
     beams: int = 96
     width: int = 256
     depth: int = 8
+    patch: int = 16
     stem: bool = True  # convolutions make the tokens, in place of one linear map of each patch
     paper_heads: bool = False  # Euler angles and a squared loss
 
     @property
     def grid(self) -> tuple[int, int]:
-        return self.samples // PATCH, self.beams // PATCH
+        return self.samples // self.patch, self.beams // self.patch
 
 
 class Block(nn.Module):
@@ -49,17 +49,23 @@ class Block(nn.Module):
 class PoseNetwork(nn.Module):
     """(n, 1, samples, beams) grey levels to an answer's numbers up to SHARES, and to each patch's tissues and place."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, batch_norm: bool = False) -> None:
+        """`batch_norm` speeds a short run up. It is folded into the stem when the network is exported."""
         super().__init__()
         self.shape, width = shape, shape.width
         if shape.stem:
-            steps = zip(pairwise((64, 64, 128, 128, width)), (1, 2, 1, 2), strict=True)
-            convolutions = [nn.Conv2d(1, 64, 4, 4), *(nn.Conv2d(a, b, 3, stride, 1) for (a, b), stride in steps)]
+            steps = zip(pairwise((width // 4, width // 4, width // 2, width // 2, width)), (1, 2, 1, 2), strict=True)
+            convolutions = [
+                nn.Conv2d(1, width // 4, 4, shape.patch // 4, 2 - shape.patch // 8),
+                *(nn.Conv2d(a, b, 3, stride, 1) for (a, b), stride in steps),
+            ]
         else:
-            convolutions = [nn.Conv2d(1, width, PATCH, PATCH)]
+            convolutions = [nn.Conv2d(1, width, shape.patch, shape.patch)]
         for convolution in convolutions[:-1]:
             nn.init.kaiming_normal_(convolution.weight)
         self.stem = nn.ModuleList(convolutions)
+        norms = (nn.BatchNorm2d(one.out_channels) if batch_norm else nn.Identity() for one in convolutions[:-1])
+        self.norms = nn.ModuleList(norms)
         self.class_token = nn.Parameter(torch.zeros(1, 1, width))
         self.places = nn.Parameter(0.2 * torch.randn(1, math.prod(shape.grid), width))
         self.blocks = nn.Sequential(*(Block(width) for _ in range(shape.depth)))
@@ -71,8 +77,8 @@ class PoseNetwork(nn.Module):
     def forward(self, greys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The second result is the orientation head's own output."""
         features = self.stem[0]((greys - GREY_MEAN) / GREY_SPREAD)
-        for convolution in self.stem[1:]:
-            features = convolution(features.relu())
+        for norm, convolution in zip(self.norms, self.stem[1:], strict=True):
+            features = convolution(norm(features).relu())
         tokens = features.flatten(2).transpose(1, 2) + self.places.to(features.dtype)
         tokens = self.blocks(torch.cat([self.class_token.to(tokens.dtype).expand(len(tokens), 1, -1), tokens], dim=1))
         tokens = self.last(tokens)

@@ -20,13 +20,14 @@ from cathedge.protocol.kinds import LearnedFrom
 from cathedge_export.ice import trials
 from cathedge_export.ice.exporting import from_onnx, to_onnx
 from cathedge_export.ice.hearts import Hearts, mean_heart
-from cathedge_export.ice.lessons import best_device, lessons, regraded
+from cathedge_export.ice.lessons import best_device, lessons, reused
 from cathedge_export.ice.losses import UNLABELLED, Batch
 from cathedge_export.ice.network import PoseNetwork
 from cathedge_export.ice.subjects import Subject
 from cathedge_export.ice.training import Recipe, train
 
 CHECKPOINT = "pose.checkpoint"
+_REUSE = 4
 
 
 def split(names: list[str], hold_out: list[str], every: int) -> tuple[list[str], list[str]]:
@@ -45,13 +46,13 @@ def from_hearts(
     """Fine-tuning on one heart holds nothing out, and keeps the calibration."""
     kept, held = (hearts.names, []) if start and len(hearts.names) == 1 else split(hearts.names, hold_out, 7)
     (network, recipe), device = _begin(recipe, start), best_device()
-    seen = train(
-        network,
-        recipe,
-        lambda steps: lessons(hearts.only(kept), recipe.shape, recipe.batch, recipe.seed, steps, device),
-        out / CHECKPOINT,
-        device,
-    )
+
+    def batches(steps: range) -> Iterator[Batch]:
+        size = max(recipe.batch // _REUSE, 1) if recipe.frugal else recipe.batch
+        fresh = lessons(hearts.only(kept), recipe.shape, size, recipe.seed, steps, device)
+        return reused(fresh, recipe.batch, recipe.seed) if recipe.frugal else fresh
+
+    seen = train(network, recipe, batches, out / CHECKPOINT, device)
     note = f"{seen} simulated pictures of {len(kept)} label volumes."
     held_trials = trials.simulated_trials(hearts.only(held), sweeps, recipe.seed) if held else []
     return finish(to_onnx(network), start, note, hearts.names, held_trials, LearnedFrom.SIMULATION, out)
@@ -80,7 +81,7 @@ def from_subjects(
             rows = torch.tensor(rng.integers(len(greys), size=recipe.batch - simulated))
             shown, pose, depth = (one[rows].to(device, torch.float32) for one in (greys[:, None], poses, depths))
             mirrored = torch.tensor(rng.random(len(rows)) < 0.06, device=device)
-            shown = regraded(torch.where(mirrored[:, None, None, None], shown.flip(3), shown))
+            shown = torch.where(mirrored[:, None, None, None], shown.flip(3), shown)
             labels = made_up.labels.new_full((len(rows), *made_up.labels.shape[1:]), UNLABELLED)
             yield made_up + Batch(shown, mirrored * int(Showing.MIRRORED), pose, depth, labels)
 
@@ -94,7 +95,7 @@ def from_subjects(
 def _begin(recipe: Recipe, start: PoseBundle | None) -> tuple[PoseNetwork, Recipe]:
     cv2.setNumThreads(1)
     torch.manual_seed(recipe.seed)
-    network = from_onnx(start.network) if start else PoseNetwork(recipe.shape)
+    network = from_onnx(start.network) if start else PoseNetwork(recipe.shape, recipe.frugal)
     return network, replace(recipe, shape=network.shape)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -14,15 +14,17 @@ from cathedge_export.ice.losses import Batch, loss
 from cathedge_export.ice.network import PoseNetwork, Shape
 
 _CHECKPOINT_S = 30.0
+_DECAY = 0.1
 _PAPER_SAMPLES, _PAPER_EPOCHS = 18_305, 140
 
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
     shape: Shape
-    pictures: int  # in all; each is drawn afresh
+    pictures: int  # in all
     batch: int
     rate: float
+    frugal: bool = False  # for a CPU: pictures are used again, the stem has batch norm, and Muon takes the steps
     minutes: float | None = None  # the schedule is shortened to end by then
     seed: int = 0
 
@@ -30,11 +32,33 @@ class Recipe:
 FINE_TUNE = "fine-tune"
 PRESETS = {
     "default": Recipe(Shape(), 30_000_000, 1024, 1.5e-3),
+    "small": Recipe(Shape(64, 48, 128, 3, patch=8), 700_000, 96, 3e-3, frugal=True),
     "paper-heads": Recipe(Shape(paper_heads=True), 30_000_000, 1024, 1.5e-3),
     # The paper names no optimiser or rate.
     "paper": Recipe(Shape(224, 224, 768, 12, stem=False, paper_heads=True), _PAPER_SAMPLES * _PAPER_EPOCHS, 16, 5e-5),
     FINE_TUNE: Recipe(Shape(), 60_000, 32, 1e-4),
 }
+
+
+def _regraded(greys: torch.Tensor) -> torch.Tensor:
+    """As another monitor and cable would show them."""
+    gamma, gain, noise = torch.rand(3, len(greys), 1, 1, 1, device=greys.device)
+    shown: torch.Tensor = (greys / 255) ** (0.8 + 0.5 * gamma) * (0.8 + 0.35 * gain) * 255
+    return (shown + 3 * noise**3 * torch.randn_like(greys)).clamp(0, 255).round()
+
+
+@torch.no_grad()
+def _muon_step(weights: list[torch.Tensor], momenta: list[torch.Tensor], rate: float) -> None:
+    """Steps along the orthogonalised momentum. PyTorch's own Muon does that in bf16, which most CPUs lack."""
+    for weight, momentum in zip(weights, momenta, strict=True):
+        assert weight.grad is not None
+        step = weight.grad.lerp(momentum.lerp_(weight.grad, 0.05), 0.95).flatten(1)
+        wide = (step.T if (tall := step.shape[0] > step.shape[1]) else step) / (step.norm() + 1e-7)
+        for _ in range(5):
+            gram = wide @ wide.T
+            wide = torch.addmm(wide, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), wide, beta=3.4445)
+        size = 0.2 * max(step.shape) ** 0.5  # as large as AdamW's step
+        weight.mul_(1 - rate * _DECAY).sub_((wide.T if tall else wide).reshape(weight.shape), alpha=rate * size)
 
 
 def train(
@@ -47,10 +71,14 @@ def train(
     """Goes on from `checkpoint` if it exists. Returns how many pictures the network has seen."""
     on_gpu, steps = device.type == "cuda", max(recipe.pictures // recipe.batch, 1)
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    inner = [*network.stem[1:].parameters(), *network.blocks.parameters()] if recipe.frugal else []
+    by_muon: list[torch.Tensor] = [one for one in inner if one.ndim > 1]
+    momenta = [torch.zeros_like(one) for one in by_muon]
+    rest = [one for one in network.parameters() if not any(one is other for other in by_muon)]
     groups = [
         {
-            "params": [one for one in network.parameters() if (one.ndim in (2, 4)) == decays],
-            "weight_decay": 0.1 * decays,
+            "params": [one for one in rest if (one.ndim in (2, 4)) == decays],
+            "weight_decay": _DECAY * decays,
         }
         for decays in (True, False)
     ]
@@ -78,12 +106,15 @@ def train(
     stepped, saved_at = 0.0, time.monotonic()
     for batch in batches(range(done, steps if progress() < 1 else done)):
         for group in optimiser.param_groups:  # a short warm-up, a plateau, and a long fall to nothing
-            group["lr"] = recipe.rate * min((done + 1) / min(300, steps / 10), 1.0, (1 - progress()) / 0.7)
-        total, error = learner(batch)
-        optimiser.zero_grad()
+            group["lr"] = recipe.rate * min(
+                (done + 1) / min(60 if recipe.frugal else 300, steps / 10), 1.0, (1 - progress()) / 0.7
+            )
+        total, error = learner(replace(batch, greys=_regraded(batch.greys)))
+        network.zero_grad()
         torch.autograd.backward(total)
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
+        _muon_step(by_muon, momenta, optimiser.param_groups[0]["lr"])
         errors.append(error)
         now = time.monotonic()
         done, spent_s, stepped = done + 1, spent_s + now - (stepped or now), now  # the first step compiles

@@ -37,7 +37,8 @@ CE_FN float ce_sample(const float *plane, int width, int height, float x, float 
 }
 
 CE_FN int ce_in_view(const ce_window *w, ce_vec p) {
-    return p.x >= w->left && p.x <= w->right && p.y >= w->top && p.y <= w->bottom;
+    int within = p.x >= w->left && p.x <= w->right && p.y >= w->top && p.y <= w->bottom;
+    return within && ce_square(ce_sub(p, ce_xy(w->x, w->y))) <= w->radius * w->radius;
 }
 
 /* One channel of `planes` (the maps, or their reach) at a point; 0 outside the window. */

@@ -54,6 +54,7 @@ typedef struct {
     ce_peaks *peaks;
     int width, height;
     float left, top, right, bottom; /* the collimator's opening; it may extend past the window */
+    float x, y, radius, padding;    /* and its round mask */
 } ce_window;
 
 /* What a catheter looks like to the detector. It changes little from picture to picture. */

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from cathedge.arrays import Floats, Picture, Points
-from cathedge.inference.backend import LARGEST_WINDOW_PX, Box
+from cathedge.inference.backend import LARGEST_WINDOW_PX
 from cathedge.inference.gpu import known
 from cathedge.inference.gpu.detector_graph import detector_graph, detector_outputs
 from cathedge.inference.gpu.runners import Binding, Queue, Runners
@@ -17,6 +17,7 @@ from cathedge_kernels import DeviceError
 from cathedge_kernels._window import Window
 from cathedge_kernels.batch import Kernels
 from cathedge_kernels.device import Buffer, Device
+from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import MAX_ELECTRODES, SCORE, Records
 
 SIDES = (known.SIDE, 640, 1024, LARGEST_WINDOW_PX)
@@ -59,7 +60,7 @@ class GpuBackend:
             self._hypotheses = Buffer(device, (HYPOTHESES, MAX_ELECTRODES, 2), np.float32)
             self._scores, self._limits = (
                 Buffer(device, (HYPOTHESES, len(SCORE)), np.float32),
-                Buffer(device, (1, 1, 5), np.float32),
+                Buffer(device, (1, 1, 8), np.float32),
             )
             self._sizes = []
             for side in sides:
@@ -71,7 +72,7 @@ class GpuBackend:
                 self._load_scorers()
                 self._sizes.append(self._size)
 
-    def detect(self, picture: Picture, opening: Box) -> "GpuBackend":
+    def detect(self, picture: Picture, opening: Opening) -> "GpuBackend":
         self._size = next(size for size in self._sizes if size.side >= max(picture.shape))
         with self._device.current():
             self._detect(picture, opening)
@@ -91,7 +92,7 @@ class GpuBackend:
         with self._device.current():
             return self._download()
 
-    def _detect(self, picture: Picture, opening: Box) -> None:
+    def _detect(self, picture: Picture, opening: Opening) -> None:
         size, window = self._size, self._kernels.window.host
         self._device.wait()  # the last upload may still be reading the pinned buffers
         padding = 0, size.side - picture.shape[0], 0, size.side - picture.shape[1]

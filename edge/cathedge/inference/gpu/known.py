@@ -7,9 +7,10 @@ from cathedge.arrays import Floats, Picture
 from cathedge.inference.cpu import CpuBackend
 from cathedge_kernels import records
 from cathedge_kernels._window import Window
+from cathedge_kernels.opening import Opening
 
 SIDE = 320
-OPENING = (0.0, 0.0, 180.0, 180.0)  # far from the edges that larger engines pad
+OPENING = Opening(0.0, 0.0, 180.0, 180.0)  # far from the edges that larger engines pad
 FP32_PX, FP16_PX = 0.05, 0.25
 _ELECTRODES = 10
 

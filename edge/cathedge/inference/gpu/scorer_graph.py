@@ -22,7 +22,7 @@ def scorer_graph(side: int, hypotheses: int = HYPOTHESES) -> bytes:
     picture = graph.input("picture", np.float32, (1, 1, side, side))
     maps = graph.input("maps", np.float32, (1, len(Map), cells, cells))
     points = graph.input("hypotheses", np.float32, (hypotheses, MAX_ELECTRODES, 2))
-    query, limits = graph.input("query", np.float32, (QUERY_WORDS,)), graph.input("limits", np.float32, (1, 1, 5))
+    query, limits = graph.input("query", np.float32, (QUERY_WORDS,)), graph.input("limits", np.float32, (1, 1, 8))
 
     def field(name: str, *shape: int) -> Value:
         start = QUERY.fields[name][1] // 4  # type: ignore[index]
@@ -64,7 +64,9 @@ def _detection(maps: Value, points: Value, limits: Value, present: Value, follow
     electrode, tip = (_sampled(maps.part(1, one, one + 1), points, side) for one in (Map.ELECTRODE, Map.TIP))
     first, last = (_INDEX == 0).astype(np.float32), present - followed
     seen = (electrode + (tip - electrode) * (0.5 * first)) * _within(points, 0.0, side - 1.0)
-    in_view = _within(points, limits.part(2, 1, 3), limits.part(2, 3, 5))
+    off_centre = points - limits.part(2, 5, 7)
+    in_mask = (off_centre * off_centre).sum(2).op("Sqrt").op("Less", limits.part(2, 7, 8)).cast(np.float32)
+    in_view = _within(points, limits.part(2, 1, 3), limits.part(2, 3, 5)) * in_mask
     inner = followed * (1 - first)
     weights: Value = (
         last * _PROXIMAL + first * _TIP + inner * (1 - _TIP - _PROXIMAL) / inner.sum(1).op("Max", np.ones((1, 1, 1)))
