@@ -150,6 +150,7 @@ class Faulty:
 
     def __init__(self, backend, fault):
         self.name, self.backend, self.fault, self.now = backend.name, backend, fault, threading.Event()
+        self.detected_us, self.pass_px = None, backend.pass_px
 
     def detect(self, picture, opening):
         if self.now.is_set():

@@ -14,3 +14,10 @@ def compare(now: Indices, before: Indices) -> Floats:
 
 def nearest(earlier: Indices, sketch: Indices, limit: int) -> int:
     """The row with the least absolute difference from `sketch`, or -1 if none is under `limit`."""
+
+def summarise(measures: Floats, moved_grey: float) -> tuple[int, int, float, float, float, int, int]:
+    """Tiles that show X-ray; tiles that changed by `moved_grey`; the former's median change, fine change and grain;
+    those in which something dark moved; and the most of these in two neighbouring rows."""
+
+def sketch(blocks: Indices, before: Indices, out: Indices) -> int:
+    """Fills `out` with evenly spaced blocks, and returns its distance from `before`."""

@@ -98,6 +98,61 @@ def compare(const short[:, :, ::1] now, const short[:, :, ::1] before):
     return measures
 
 
+cdef float middle(float *values, int count) noexcept nogil:
+    """The upper median, by selection."""
+    cdef int low = 0, high = count - 1, store, k
+    cdef float pivot, value
+    while low < high:
+        pivot, store = values[count // 2], low
+        values[count // 2], values[high] = values[high], pivot
+        for k in range(low, high):  # without a branch, as the comparison is a coin's toss
+            value = values[k]
+            values[k], values[store] = values[store], value
+            store += <int>(value < pivot) | (<int>(value == pivot) & k)
+        values[high], values[store] = values[store], pivot
+        if store <= count // 2:
+            low = store + 1
+        if store >= count // 2:
+            high = store - 1
+    return values[count // 2]
+
+
+def summarise(const float[:, :, ::1] measures, float moved_grey):
+    if (measures.shape[0], measures.shape[1], measures.shape[2]) != (6, TILES, TILES):
+        raise ValueError("expected a result of compare")
+    cdef float values[3][TILES * TILES]
+    cdef bint is_lit[TILES][TILES]
+    cdef int row, column, k, lit = 0, changed = 0, moved = 0, in_row, in_last_row = 0, in_band = 0
+    for row in range(TILES):
+        for column in range(TILES):
+            changed += measures[0, row, column] > moved_grey
+            is_lit[row][column] = 24 < measures[4, row, column] < 235 and measures[2, row, column] > 0.02
+            for k in range(3):
+                values[k][lit] = measures[k, row, column]
+            lit += is_lit[row][column]
+    if not lit:
+        return 0, changed, 0.0, 0.0, 0.0, 0, 0
+    cdef float change = middle(values[0], lit)
+    for row in range(TILES):
+        in_row = 0
+        for column in range(TILES):  # text and traces are bright on dark; catheters are not
+            if is_lit[row][column] and measures[5, row, column] < measures[4, row, column] + 70:
+                in_row += measures[3, row, column] > moved_grey + 5 * change
+        moved, in_band, in_last_row = moved + in_row, max(in_band, in_row + in_last_row), in_row
+    return lit, changed, change, middle(values[1], lit), middle(values[2], lit), moved, in_band
+
+
+def sketch(const short[::1] blocks, const short[::1] before, short[::1] out):
+    if before.shape[0] != out.shape[0] or not blocks.shape[0]:
+        raise ValueError("the sketches differ in length")
+    cdef unsigned k, size = out.shape[0], last = blocks.shape[0] - 1
+    cdef int distance = 0
+    for k in range(size):
+        out[k] = blocks[k * last // size]
+        distance += abs(out[k] - before[k])
+    return distance
+
+
 def nearest(const short[:, ::1] earlier, const short[::1] sketch, int limit):
     if earlier.shape[1] != sketch.shape[0] or sketch.shape[0] % 64:
         raise ValueError("the sketches differ in length")

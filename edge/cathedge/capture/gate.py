@@ -58,37 +58,32 @@ class Gate:
         if (
             before is not None
             and comparable
-            and (np.array_equal(now, before) or not self._is_new(_pixels.compare(now, before)))
+            and (now.tobytes() == before.tobytes() or not self._is_new(_pixels.compare(now, before)))
         ):
             return Novelty.REPEAT
         self._last = now
         return Novelty.REPLAY if self._recurs(now[0].ravel()) else Novelty.NEW
 
     def _is_new(self, measures: Floats) -> bool:
-        _, _, grains, peaks, levels, brightest = measures
-        lit = (levels > 24) & (levels < 235) & (grains > 0.02)
-        if np.count_nonzero(lit) < 8:  # no X-ray, but it may have just gone
-            return bool(np.count_nonzero(measures[0] > CUES.moved_grey) > 12)
-        ordered = np.sort(measures[:3, lit], axis=1)
-        change, fine, grain = map(float, ordered[:, ordered.shape[1] // 2])
-        # Text and traces are bright on dark; catheters are not.
-        moved = (lit & (peaks > CUES.moved_grey + 5 * change) & (brightest < levels + 70)).sum(axis=1)
+        lit, changed, change, fine, grain, moved, in_band = _pixels.summarise(measures, CUES.moved_grey)
+        if lit < 8:  # no X-ray, but it may have just gone
+            return changed > 12
         if change < CUES.kept_grain * grain:  # the same exposure, unless a codec kept its grain
-            moved = moved.sum() - (moved[1:] + moved[:-1]).max()  # a band of change may be an ECG
+            moved -= in_band  # a band of change may be an ECG
         of_usual = change / (median(self._usual) + 1e-3) if self._usual else None
         fresh = change > CUES.fresh_grain * grain and (of_usual is None or of_usual > CUES.of_usual / 2)
-        if moved.sum() >= CUES.moved_tiles or fresh:
+        if moved >= CUES.moved_tiles or fresh:
             self._usual.append(change)
             return True
         if change < max(CUES.least_change, CUES.kept_grain * grain):
             return False
         if of_usual is not None and not CUES.of_usual < of_usual < 1.5 * CUES.of_usual:
             return of_usual > CUES.of_usual
-        return bool(change > CUES.white * fine)
+        return change > CUES.white * fine
 
     def _recurs(self, blocks: Indices) -> bool:
-        sketch = blocks[np.arange(_SKETCH) * (len(blocks) - 1) // _SKETCH]
-        step, self._sketch = int(np.abs(sketch - self._sketch).sum()), sketch
+        sketch = np.empty(_SKETCH, np.int16)
+        step, self._sketch = _pixels.sketch(blocks, self._sketch, sketch), sketch
         self._steps.append(step)
         limit = int(CUES.replay * min(step, median_low(self._steps)))  # after a test card, every old picture is nearer
         found = _pixels.nearest(self._sketches[: self._count], sketch, limit)

@@ -20,7 +20,7 @@ Network = Callable[[Picture], Floats]
 
 
 class Detection(Protocol):
-    """The detector's result for one window. It holds until the back end's next `detect`."""
+    """The detector's result for one window. It may hold only until the back end's next `detect`."""
 
     def match(self, queries: Records) -> Records:
         """As `Window.match`."""
@@ -35,6 +35,10 @@ class Detection(Protocol):
 class Backend(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def pass_px(self) -> float:
+        """A pass of the detector costs as much as this many more pixels. If finite, detections outlast later ones."""
 
     @property
     def detected_us(self) -> int | None:

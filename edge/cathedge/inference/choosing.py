@@ -4,7 +4,6 @@ import importlib.util
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from cathedge.errors import InputError
 from cathedge.inference.backend import Backend, Network
@@ -29,6 +28,8 @@ def gpu_lack() -> str | None:
 
 def gpu_backends() -> list[str]:
     """Those whose libraries are installed, the best first."""
+    import onnxruntime  # an X-ray lane on a CPU starts sooner without it
+
     has = {
         "tensorrt": installed_tensorrt(with_gpu=True),
         "cuda": CUDA_PROVIDER in onnxruntime.get_available_providers(),

@@ -1,17 +1,19 @@
-"""The CPU back end: ONNX Runtime for the detector, Cython for the hypotheses."""
+"""The CPU back end: our own kernels for the detector and the hypotheses, and ONNX Runtime for the pose network."""
 
 import os
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import onnxruntime
 
 from cathedge.arrays import Floats, Picture, Points
 from cathedge.clock import now_us
+from cathedge.errors import InputError
 from cathedge.inference.channels import MAP_STRIDE, TRAIT_STRIDE, Map, Trait
 from cathedge.inference.preprocess import normalise
+from cathedge_kernels._network import Network
 from cathedge_kernels._window import Window
+from cathedge_kernels.layers import layers_of
 from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import Records
 
@@ -46,6 +48,8 @@ class CpuNetwork:
     """On the caller's thread alone, so that it leaves the other cores to X-ray."""
 
     def __init__(self, model: bytes) -> None:
+        import onnxruntime  # an X-ray lane starts sooner without it
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -56,14 +60,14 @@ class CpuNetwork:
 
 
 class CpuBackend:
-    name, detected_us = "cpu", 0
+    name, detected_us, pass_px = "cpu", 0, 9000.0
 
     def __init__(self, detector: bytes, threads: int | None = None) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS)
-        options.enable_mem_pattern = False  # it keeps a plan for every window size ever seen
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to capture in between
-        self._session = onnxruntime.InferenceSession(detector, options, providers=["CPUExecutionProvider"])
+        """For one thread at a time."""
+        try:
+            self._network = Network(layers_of(detector), threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+        except ValueError as error:
+            raise InputError(f"this bundle's detector is not one that cathedge train makes: {error}") from None
 
     def detect(self, picture: Picture, opening: Opening) -> HostDetection:
         shown = normalise(picture)
@@ -72,8 +76,8 @@ class CpuBackend:
         return HostDetection(window)
 
     def _run(self, shown: Floats) -> tuple[Floats, Floats]:
-        maps, traits = self._session.run(None, {"picture": shown[None, None]})
-        return maps[0], traits[0]
+        maps, traits = self._network.run(shown)
+        return maps, traits
 
     def _run_in_tiles(self, shown: Floats) -> tuple[Floats, Floats]:
         rows, columns = shown.shape

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from cathedge.inference.backend import LARGEST_WINDOW_PX, Backend
+from cathedge.inference.backend import LARGEST_WINDOW_PX
 from cathedge.inference.preprocess import WORKING_MM_PER_PX
-from cathedge.tracking.sighting import Exposure, Sighting, look
+from cathedge.tracking.sighting import Exposure, Sighting, Surveyor
 
 _FINEST_MM, _COARSEST_MM = 0.09, 0.65
 _USUAL_FIELD_MM = 165.0
@@ -39,7 +39,7 @@ def usual_scale(exposure: Exposure) -> float:
     return float(np.clip(_USUAL_FIELD_MM / max(right - left, bottom - top), _FINEST_MM, _COARSEST_MM))
 
 
-def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = None) -> float | None:
+def find_scale(surveyor: Surveyor, exposure: Exposure, start_mm: float | None = None) -> float | None:
     """An estimate of mm per pixel, good to about a fifth; None where nothing looks like electrodes."""
     finest, coarsest = (
         _FINEST_MM,
@@ -52,7 +52,7 @@ def find_scale(backend: Backend, exposure: Exposure, start_mm: float | None = No
             if not finest / 1.3 < guess < coarsest * 1.3 or any(abs(math.log(guess / t)) < TOLERANCE for t in tried):
                 break
             tried.append(guess)
-            evidence, suggested = _read(look(backend, exposure, shrink_for(guess, exposure)))
+            evidence, suggested = _read(surveyor.look(exposure, shrink_for(guess, exposure)))
             if suggested is None:
                 break
             # Seen at the wrong scale, other things pass for electrodes.
@@ -70,21 +70,20 @@ class WorkingScale:
 
     _RETRY_S = 2.0
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, surveyor: Surveyor) -> None:
         self.mm_per_px = math.nan
-        self._backend, self._confirmed, self._sought_s = backend, False, -math.inf
+        self._surveyor, self._confirmed, self._sought_s = surveyor, False, -math.inf
 
     def shrink(self, exposure: Exposure) -> float:
         return shrink_for(self.mm_per_px, exposure)
 
-    def choose(self, exposure: Exposure) -> bool:
-        """Until a catheter confirms an estimate, it is sought again now and then. Returns whether it was sought now."""
+    def choose(self, exposure: Exposure) -> None:
+        """Until a catheter confirms an estimate, it is sought again now and then."""
         if exposure.mm_per_px:
             self.mm_per_px, self._confirmed = exposure.mm_per_px, True
         if self._confirmed or exposure.time_s - self._sought_s < self._RETRY_S:
-            return False
-        self.mm_per_px, self._sought_s = find_scale(self._backend, exposure) or usual_scale(exposure), exposure.time_s
-        return True
+            return
+        self.mm_per_px, self._sought_s = find_scale(self._surveyor, exposure) or usual_scale(exposure), exposure.time_s
 
     def refine(self, exposure: Exposure, log_scales: list[float]) -> None:
         """Tracked electrodes tell the scale better than any one picture does."""
@@ -98,7 +97,7 @@ class WorkingScale:
         before_mm = self.mm_per_px
         if math.isnan(before_mm):
             return 1.0
-        now_mm = exposure.mm_per_px or find_scale(self._backend, exposure, before_mm)
+        now_mm = exposure.mm_per_px or find_scale(self._surveyor, exposure, before_mm)
         if now_mm and abs(math.log(now_mm / before_mm)) > 1.5 * TOLERANCE:
             self.mm_per_px = now_mm
         return before_mm / self.mm_per_px

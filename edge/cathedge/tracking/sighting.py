@@ -1,5 +1,6 @@
 """One pass of the detector over part of a picture, and the way between its pixels and the picture's."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -54,6 +55,44 @@ def look(backend: Backend, exposure: Exposure, shrink: float, box: Box | None = 
     looked_at = (x - 0.5, y - 0.5, x + columns - 0.5, y + rows - 0.5)
     detection = backend.detect(window, exposure.opening.in_window(origin_x, origin_y, shrink_x, shrink_y))
     return Sighting(detection, looked_at, np.array([origin_x, origin_y]), np.array([shrink_x, shrink_y]))
+
+
+class Surveyor:
+    """Looks at whole pictures, and at none twice running."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._last: tuple[Exposure, float, Sighting] | None = None
+
+    def look(self, exposure: Exposure, shrink: float) -> Sighting:
+        if self._last is None or self._last[0] is not exposure or self._last[1] != shrink:
+            self._last = exposure, shrink, look(self._backend, exposure, shrink)
+        return self._last[2]
+
+    def forget(self) -> None:
+        """Before the back end is used otherwise, and so as to keep no picture."""
+        self._last = None
+
+
+def gathered(boxes: list[Box], slack: float) -> list[tuple[Box, list[int]]]:
+    """Joins boxes that overlap, so that their catheters compete, or whose joining adds less area than `slack`."""
+
+    def area(box: Box) -> float:
+        return (box[2] - box[0]) * (box[3] - box[1])
+
+    groups = [(box, [index]) for index, box in enumerate(boxes)]
+    while True:
+        for first, second in itertools.combinations(groups, 2):
+            a, b = first[0], second[0]
+            both = min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+            overlap = max(a[0], b[0]) < min(a[2], b[2]) and max(a[1], b[1]) < min(a[3], b[3])
+            if overlap or area(both) < area(a) + area(b) + slack:
+                groups = [group for group in groups if group not in (first, second)] + [
+                    (both, sorted(first[1] + second[1]))
+                ]
+                break
+        else:
+            return groups
 
 
 def _extent(low: float, high: float, limit: int, shrink: float) -> tuple[int, int, int]:

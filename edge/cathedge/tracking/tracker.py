@@ -14,7 +14,7 @@ from cathedge.tracking.matching import MATCH_FEATURES, Guess, agreeing, options_
 from cathedge.tracking.model import FAR, NEAR, CatheterModel, Search
 from cathedge.tracking.roster import MarkedTip, Roster
 from cathedge.tracking.scale import WorkingScale
-from cathedge.tracking.sighting import Exposure, Sighting, look
+from cathedge.tracking.sighting import Exposure, Sighting, Surveyor, gathered, look
 from cathedge.tracking.track import Origin, Report, Track, Verdict
 from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import LINK
@@ -39,17 +39,17 @@ class Tracker:
         self._link_judge, self._reading_judge = Judge(judges.link, LINK), Judge(judges.reading, READING_FEATURES)
         self._match_judge = Judge(judges.match, MATCH_FEATURES)
         self._roster = Roster(find)
-        self.scale = WorkingScale(backend)
+        self._surveyor = Surveyor(backend)
+        self.scale = WorkingScale(self._surveyor)
         self._surveyed_s = -math.inf
         self._surveys_owed = 0
         self._surveyed_last = False
-        self._last_survey: tuple[Exposure, Sighting] | None = None
 
     def start(self, name: str, marks: Points, exposure: Exposure) -> None:
         """Starts or restarts a catheter from its tip, (1, 2), or from all its electrodes, in `exposure`."""
         roster = self._roster
         roster.check_room(name)
-        self._choose_scale(exposure)
+        self.scale.choose(exposure)
         sighting = self._whole(exposure)
         verdicts = self._judge(sighting, roster.tracks, exposure, FAR)
         present = {t: v.match["taken"] for t, v in zip(roster.tracks, verdicts, strict=True) if v.confidence > 0.5}
@@ -78,13 +78,13 @@ class Tracker:
         if exposure.view_changed:
             self._change_view(exposure)
         if roster.lists_found or roster.listed or roster.tips:
-            self._choose_scale(exposure)
+            self.scale.choose(exposure)
             self._surveyed_last = self._survey_due(exposure) or not self._follow(exposure)
             if self._surveyed_last:
                 self._survey(exposure)
             sure = [t.verdict.match for t in roster.listed if t.settled and t.following and t.verdict]
             self.scale.refine(exposure, [float(match["log_scale"]) for match in sure])
-        self._last_survey = None
+        self._surveyor.forget()
         return roster.reports(exposure.time_s)
 
     def _survey_due(self, exposure: Exposure) -> bool:
@@ -103,34 +103,36 @@ class Tracker:
         )
 
     def _follow(self, exposure: Exposure) -> bool:
-        """Tracks within a window. Changes nothing, and returns False, unless every answer is routine."""
-        tracks = [track for track in self._roster.listed if track.following]
-        shrink = self.scale.shrink(exposure)
-        sighting = look(self._backend, exposure, shrink, self._window(tracks, exposure))
-        verdicts = self._judge(sighting, tracks, exposure, NEAR)
-        for track, verdict in zip(tracks, verdicts, strict=True):
-            sure = verdict.confidence >= self._settings.routine_confidence and track.accepts(verdict)
-            if track.settled and not (sure and _well_inside(verdict.electrodes, sighting, exposure.opening)):
-                return False
-        for track, verdict in zip(tracks, verdicts, strict=True):
-            track.observe(verdict, exposure.time_s)
-        self._roster.merge_returned(tracks)
-        if unsettled := [track for track in tracks if not track.settled and track in self._roster.tracks]:
-            readings = self._read(sighting, exposure)
-            self._roster.review(sighting, readings, [track for track in unsettled if track.following], exposure.time_s)
-            self._roster.tidy(tracks)
+        """Tracks within windows. Changes nothing, and returns False, unless every answer is routine."""
+        roster, shrink, looks = self._roster, self.scale.shrink(exposure), []
+        self._surveyor.forget()
+        following = [track for track in roster.listed if track.following]
+        boxes = [self._window(track, exposure) for track in following]
+        for box, members in gathered(boxes, self._backend.pass_px * shrink**2):
+            sighting, tracks = look(self._backend, exposure, shrink, box), [following[index] for index in members]
+            verdicts = self._judge(sighting, tracks, exposure, NEAR)
+            for track, verdict in zip(tracks, verdicts, strict=True):
+                sure = verdict.confidence >= self._settings.routine_confidence and track.accepts(verdict)
+                if track.settled and not (sure and _well_inside(verdict.electrodes, sighting, exposure.opening)):
+                    return False
+            looks.append((sighting, tracks, verdicts))
+        for sighting, tracks, verdicts in looks:
+            for track, verdict in zip(tracks, verdicts, strict=True):
+                track.observe(verdict, exposure.time_s)
+            roster.merge_returned(tracks)
+            if unsettled := [track for track in tracks if not track.settled and track in roster.tracks]:
+                readings = self._read(sighting, exposure)
+                roster.review(sighting, readings, [track for track in unsettled if track.following], exposure.time_s)
+                roster.tidy(tracks)
         return True
 
-    def _window(self, tracks: list[Track], exposure: Exposure) -> Box:
-        settings, corners = self._settings, []
-        for track in tracks:
-            step_mm = 1.25 * track.step_px * self.scale.mm_per_px
-            if track.model.updates < 4:
-                step_mm = settings.fastest_mm_per_s * (exposure.time_s - track.model.time_s)
-            margin = (settings.context_mm + min(step_mm, settings.longest_step_mm)) / self.scale.mm_per_px
-            corners += [track.model.shape.min(axis=0) - margin, track.model.shape.max(axis=0) + margin]
-        (left, top), (right, bottom) = np.min(corners, axis=0).tolist(), np.max(corners, axis=0).tolist()
-        return left, top, right, bottom
+    def _window(self, track: Track, exposure: Exposure) -> Box:
+        settings, step_mm = self._settings, 1.25 * track.step_px * self.scale.mm_per_px
+        if track.model.updates < 4:
+            step_mm = settings.fastest_mm_per_s * (exposure.time_s - track.model.time_s)
+        margin = (settings.context_mm + min(step_mm, settings.longest_step_mm)) / self.scale.mm_per_px
+        x, y = track.model.shape.T.tolist()
+        return min(x) - margin, min(y) - margin, max(x) + margin, max(y) + margin
 
     def _survey(self, exposure: Exposure) -> None:
         roster, time_s = self._roster, exposure.time_s
@@ -152,21 +154,22 @@ class Tracker:
         roster.tidy(roster.tracks)
 
     def _whole(self, exposure: Exposure) -> Sighting:
-        if self._last_survey is None or self._last_survey[0] is not exposure:
-            self._last_survey = exposure, look(self._backend, exposure, self.scale.shrink(exposure))
-        return self._last_survey[1]
+        return self._surveyor.look(exposure, self.scale.shrink(exposure))
 
     def _read(self, sighting: Sighting, exposure: Exposure) -> list[Reading]:
         return readings_of(self._chains(sighting, exposure), self._reading_judge)
 
     def _chains(self, sighting: Sighting, exposure: Exposure) -> Chains:
+        return chains_in(sighting.detection.on_host(), self._link_judge, self._marked_tips(sighting, exposure))
+
+    def _marked_tips(self, sighting: Sighting, exposure: Exposure) -> list[Points]:
         tips = [tip.at for tip in self._roster.open_tips(exposure.time_s).values()]
         tips += [
             t.model.shape[0]
             for t in self._roster.tracks
             if t.origin is Origin.TIP and t.model.time_s == exposure.time_s
         ]
-        return chains_in(sighting.detection.on_host(), self._link_judge, [sighting.to_window(tip) for tip in tips])
+        return [sighting.to_window(tip) for tip in tips]
 
     def _judge(
         self,
@@ -197,10 +200,6 @@ class Tracker:
             verdicts.append(Verdict(own.matches[best].copy(), electrodes, float(chance[same].sum())))
         return verdicts
 
-    def _choose_scale(self, exposure: Exposure) -> None:
-        if self.scale.choose(exposure):
-            self._last_survey = None
-
     def _change_view(self, exposure: Exposure) -> None:
         self._surveys_owed, zoom = 2, self.scale.zoom(exposure)
         for track in self._roster.tracks:
@@ -210,11 +209,11 @@ class Tracker:
 def _well_inside(electrodes: Points, sighting: Sighting, opening: Opening) -> bool:
     """Whether the window shows every electrode that the picture does, with a little to spare."""
     spare = 6 * float(sighting.shrink[0])
-    (low_x, low_y), (high_x, high_y) = electrodes.min(axis=0).tolist(), electrodes.max(axis=0).tolist()
+    x, y = electrodes.T.tolist()
     left, top, right, bottom = sighting.box
     return (
-        max(low_x - spare, opening[0]) >= left
-        and max(low_y - spare, opening[1]) >= top
-        and min(high_x + spare, opening[2]) <= right
-        and min(high_y + spare, opening[3]) <= bottom
+        max(min(x) - spare, opening[0]) >= left
+        and max(min(y) - spare, opening[1]) >= top
+        and min(max(x) + spare, opening[2]) <= right
+        and min(max(y) + spare, opening[3]) <= bottom
     )

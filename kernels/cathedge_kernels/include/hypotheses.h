@@ -83,7 +83,7 @@ CE_FN int ce_hypothesis(const ce_window *w, const ce_query *q, ce_place p, int v
 CE_FN float ce_rough_score(const ce_window *w, const ce_query *q, const ce_vec *points, int first, int last) {
     ce_vec was = ce_sub(q->shape[last], q->shape[first]);
     float change = ce_square(ce_sub(ce_sub(points[last], points[first]), was)) / (ce_square(was) + 25.0f);
-    return ce_detection(w, w->reach, points, first, last) * (0.8f + 0.2f / (1.0f + 2.0f * change));
+    return ce_detection(w, 1, points, first, last) * (0.8f + 0.2f / (1.0f + 2.0f * change));
 }
 
 CE_FN ce_seed ce_grow_seed(const ce_window *w, const ce_query *q, int seed) {
@@ -114,7 +114,7 @@ CE_FN void ce_hang(const ce_window *w, const ce_query *q, int placed, int joint,
     for (int k = 0; k <= q->affine_count; k++) { /* the last pass places the best */
         const float *affine = q->affines[k < q->affine_count ? k : best];
         ce_transform(q, first, last, joint, to, ce_turn(lead, ce_xy(affine[0], affine[1])), affine[2], points);
-        float score = ce_detection(w, w->reach, points, first, last) - 0.002f * k;
+        float score = ce_detection(w, 1, points, first, last) - 0.002f * k;
         if (score > most) most = score, best = k;
     }
 }

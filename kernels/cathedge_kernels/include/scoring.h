@@ -9,16 +9,23 @@
 #define CE_OUT_OF_VIEW 0.4f     /* an electrode behind a blade speaks neither for nor against */
 #define CE_BAND_STEP 2.0f       /* the band is 8 pixels wide: the catheter and a little of its surroundings */
 
+/* For a `rough` answer, the nearest cell's reach: it forgives a coarse hypothesis, and is quick. */
+CE_FN float ce_look_up(const ce_window *w, int rough, int channel, ce_vec p) {
+    if (!rough) return ce_probability(w, w->maps, channel, p);
+    if (!(p.x >= 0.0f && p.y >= 0.0f && p.x <= w->width - 1.0f && p.y <= w->height - 1.0f)) return 0.0f;
+    return w->reach[(channel * (w->height >> 1) + ((int)(p.y + 0.5f) >> 1)) * (w->width >> 1) + ((int)(p.x + 0.5f) >> 1)];
+}
+
 /* Eq. 7 for the electrodes from `first` to `last`. With only two, the end weights are scaled to sum to 1. */
-CE_FN float ce_detection(const ce_window *w, const float *planes, const ce_vec *points, int first, int last) {
+CE_FN float ce_detection(const ce_window *w, int rough, const ce_vec *points, int first, int last) {
     int inner = last - first - 1;
     float ends = CE_TIP_WEIGHT + CE_PROXIMAL_WEIGHT, each = inner ? (1.0f - ends) / inner : 0.0f, sum = 0.0f;
     for (int i = first; i <= last; i++) {
         float p = CE_OUT_OF_VIEW;
         if (ce_in_view(w, points[i])) {
-            p = ce_probability(w, planes, CE_ELECTRODE, points[i]);
+            p = ce_look_up(w, rough, CE_ELECTRODE, points[i]);
             /* Half is for being an electrode at all: a tip can look like a ring. */
-            if (i == 0) p = 0.5f * (p + ce_probability(w, planes, CE_TIP, points[i]));
+            if (i == 0) p = 0.5f * (p + ce_look_up(w, rough, CE_TIP, points[i]));
         }
         sum += p * (i == first ? CE_TIP_WEIGHT : i == last ? CE_PROXIMAL_WEIGHT : each);
     }
@@ -86,7 +93,7 @@ CE_FN ce_score ce_score_segment(const ce_window *w, const ce_query *q, const ce_
         ce_gather(&sums, rows, q->band + i * GAP, i < last ? GAP : CE_BAND_WIDTH);
     }
     ce_score s;
-    s.detection = ce_detection(w, w->maps, points, first, last);
+    s.detection = ce_detection(w, 0, points, first, last);
     s.correlation = ce_correlation(sums);
     s.prior = ce_prior(q, points, first, last);
     s.posterior = ce_fuse(s.detection, s.correlation) * s.prior;

@@ -1,5 +1,6 @@
 """The GPU back end. A picture is uploaded once, its maps stay on the device, and no picture allocates there."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -45,7 +46,7 @@ class _Size:
 class GpuBackend:
     """It is its own detection, since the device holds one picture at a time."""
 
-    detected_us = None
+    detected_us, pass_px = None, math.inf
 
     def __init__(
         self, device: Device, runners: Runners, detector: bytes, sides: tuple[int, ...] = SIDES, half: bool = True

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import onnxruntime
 
 from cathedge.errors import InputError
 from cathedge.inference.gpu.engines import EngineCache
@@ -84,6 +83,8 @@ class OnnxRunners:
         self._options = {"user_compute_stream": str(device.stream), "use_tf32": "0"} if self._on_gpu else {}
 
     def load(self, name: str, model: bytes, bindings: dict[str, Binding], check: Check) -> Queue | None:
+        import onnxruntime
+
         session = onnxruntime.InferenceSession(model, providers=[(self._provider, self._options)])
         if session.get_providers()[0] != self._provider:  # it lists the provider, and then quietly takes the CPU
             raise InputError("onnxruntime-gpu cannot use the GPU: install the CUDA and cuDNN versions that it asks for")
