@@ -9,5 +9,8 @@ class Network:
     def __init__(self, layers: Sequence[Layer], threads: int) -> None:
         """Raises ValueError for a layer that the kernels cannot run."""
 
+    def rouse(self) -> None:
+        """Wakes the other threads for the next run, which they wait a millisecond for. Without this it runs on one."""
+
     def run(self, picture: NDArray[Any]) -> list[NDArray[Any]]:
         """From float32 (rows, columns) to each result, in the layers' order, as (channels, rows, columns)."""

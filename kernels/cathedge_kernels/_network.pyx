@@ -9,7 +9,7 @@ cdef extern from "crew.h" nogil:
     enum: CE_BEFORE, CE_AFTER, CE_GROUP, CE_BLOCK, CE_DEEPEST, CE_MOST_LAYERS
     enum: CE_DIRECT, CE_WINOGRAD, CE_DOUBLED, CE_PLANES, CE_SIGMOID_PLANES
     ctypedef struct ce_layer:
-        int form, side, stride, inputs, outputs, rectified, rows, columns, first_task, share
+        int form, side, stride, inputs, outputs, rectified, rows, columns, first_task, share, by_block
         const float *weights
         const float *bias
         const float *source "in"
@@ -19,12 +19,14 @@ cdef extern from "crew.h" nogil:
     ctypedef struct ce_crew:
         ce_layer layers[1]
         int count
-    int ce_pieces(const ce_layer *)
+    int ce_shares(const ce_layer *)
     void ce_hire(ce_crew *, int)
+    void ce_rouse(ce_crew *)
     void ce_run(ce_crew *)
     void ce_dismiss(ce_crew *)
 
 cdef enum:
+    FEWEST_TASKS = 6
     TASK_PRODUCTS = 250_000  # about five microseconds
 
 cdef struct Tensor:
@@ -66,7 +68,7 @@ cdef class Network:
         if not 0 < len(layers) <= CE_MOST_LAYERS:
             raise ValueError(f"a network has 1 to {CE_MOST_LAYERS} layers")
         self.kept, self.arena, self.crew.count, self.tensor_count = [], aligned(0), len(layers), 1
-        self.tensors[0].shrink = self.tensors[0].channels = 1
+        self.tensors[0].shrink, self.tensors[0].channels, self.coarsest = 1, 1, 16
         last_use = {name: index for index, layer in enumerate(layers) for name in (layer.source, layer.added)}
         held = {layers[0].source: 0}
         for index, layer in enumerate(layers):
@@ -88,7 +90,7 @@ cdef class Network:
         fits = (
             (l.side, other_side, l.stride) in ((1, 1, 1), (3, 3, 1), (3, 3, 2), (6, 6, 2))
             and l.inputs == self.tensors[source].channels and layer.bias.shape == (l.outputs,) and 0 < shrink <= 64
-            and (0 < l.outputs <= 8 if layer.result else 0 < l.outputs <= CE_DEEPEST and not l.outputs % CE_BLOCK)
+            and (0 < l.outputs <= 8 and (l.side, shrink <= 4) == (1, True) if layer.result else 0 < l.outputs <= CE_DEEPEST and not l.outputs % CE_BLOCK)
             and (added < 0 or (self.tensors[added].shrink, self.tensors[added].channels) == (shrink, l.outputs))
             and not (layer.result and (layer.added or layer.rectified or layer.doubled)) and layer.result >= layer.sigmoid
         )
@@ -108,7 +110,8 @@ cdef class Network:
         self.kept += [packed(layer.weights, l.form == CE_WINOGRAD), packed(layer.bias[:, None, None, None], False)]
         l.weights, l.bias = address(self.kept[2 * index]), address(self.kept[2 * index + 1])
         products = (36 if l.form == CE_WINOGRAD else l.side**2) * l.inputs * max(l.outputs, CE_BLOCK) + 1000
-        l.share = CE_GROUP * max(TASK_PRODUCTS // (CE_GROUP * products), 1)
+        group = 8 if layer.result else CE_GROUP
+        l.share = group * max(TASK_PRODUCTS // (group * products), 1)
 
     cdef lay_out(self, int rows, int columns):
         """Only the margins are cleared; the layers write all the rest."""
@@ -139,9 +142,12 @@ cdef class Network:
             l.added = self.tensors[self.wiring[index][1]].origin if self.wiring[index][1] >= 0 else NULL
             if self.wiring[index][2] >= 0:
                 l.out, l.out_pitch = self.tensors[self.wiring[index][2]].origin, self.tensors[self.wiring[index][2]].pitch
-            l.first_task = tasks
-            tasks += (ce_pieces(l) + l.share - 1) // l.share
+            l.first_task, l.by_block = tasks, l.form == CE_WINOGRAD and ce_shares(l) < FEWEST_TASKS
+            tasks += ce_shares(l) * (l.outputs // CE_BLOCK if l.by_block else 1)
         self.crew.layers[self.crew.count].first_task, self.rows, self.columns = tasks, rows, columns
+
+    def rouse(self):
+        ce_rouse(&self.crew)
 
     def run(self, const float[:, ::1] picture):
         cdef int rows = picture.shape[0], columns = picture.shape[1], index

@@ -21,3 +21,5 @@ def summarise(measures: Floats, moved_grey: float) -> tuple[int, int, float, flo
 
 def sketch(blocks: Indices, before: Indices, out: Indices) -> int:
     """Fills `out` with evenly spaced blocks, and returns its distance from `before`."""
+
+def same(now: Indices, before: Indices) -> bool: ...

@@ -2,6 +2,7 @@
 """The per-pixel loops of capture."""
 
 from libc.stdlib cimport abs
+from libc.string cimport memcmp
 
 import numpy as np
 
@@ -63,6 +64,11 @@ def sample(const unsigned char[:, :] picture):
                 )
                 fine[block] = a[4 * block + 1]
     return sampled
+
+
+def same(const short[:, :, ::1] now, const short[:, :, ::1] before):
+    size = now.shape[0] * now.shape[1] * now.shape[2]
+    return size == before.shape[0] * before.shape[1] * before.shape[2] and not memcmp(&now[0, 0, 0], &before[0, 0, 0], 2 * size)
 
 
 def compare(const short[:, :, ::1] now, const short[:, :, ::1] before):

@@ -58,7 +58,7 @@ class Gate:
         if (
             before is not None
             and comparable
-            and (now.tobytes() == before.tobytes() or not self._is_new(_pixels.compare(now, before)))
+            and (_pixels.same(now, before) or not self._is_new(_pixels.compare(now, before)))
         ):
             return Novelty.REPEAT
         self._last = now

@@ -56,6 +56,8 @@ class Screen(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return lamp is None or lamp.grey[0] <= float(_crop(frame, lamp.box, "indicator").mean()) <= lamp.grey[1]
 
     def to_source(self, points: Points) -> Points:
+        if not self.pane and self.pixel_aspect == 1:
+            return points
         return np.asarray((points + 0.5) / (1, self.pixel_aspect) - 0.5 + (self.pane or (0, 0))[:2])
 
     def from_source(self, points: Points) -> Points:

@@ -1,5 +1,7 @@
 """From options to a profile, and from a profile to sources and pipelines."""
 
+import ctypes
+import gc
 from pathlib import Path
 
 import cv2
@@ -14,6 +16,8 @@ from cathedge.inference.bundle import Bundle
 from cathedge.pipeline import Job, Pipeline
 from cathedge.pose.pipeline import PosePipeline
 from cathedge.profile import IceInput, Input, Profile, read_profile
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def profile_with(
@@ -51,8 +55,16 @@ def source_of(one: Input | IceInput) -> Source:
     return source
 
 
-def models_for(profile: Profile) -> tuple[Backend, Bundle]:
+def _steady() -> None:
+    """Keeps libraries from adding to a picture's time."""
     cv2.setNumThreads(1)  # its jobs here are too small to share out, and its threads would compete with the detector's
+    for setting, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
+        ctypes.CDLL(None).mallopt(setting, size)  # or each large picture's memory is given back, and faulted in again
+    gc.freeze()  # a full collection would walk every imported module
+
+
+def models_for(profile: Profile) -> tuple[Backend, Bundle]:
+    _steady()
     bundle = profile.load_bundle()
     return profile.open_backend(bundle), bundle
 
@@ -64,7 +76,7 @@ def pipeline_for(profile: Profile, job: Job) -> Pipeline:
 
 def pose_pipeline_for(profile: Profile) -> tuple[str, PosePipeline]:
     """With the name of its back end."""
-    cv2.setNumThreads(1)
+    _steady()
     ice, bundle = profile.ice, profile.load_pose_bundle()
     backend, network = profile.open_network(bundle)
     return backend, PosePipeline(network, bundle.manifest, ice, ice.simulated or str(ice.source).startswith("sim:"))

@@ -70,6 +70,7 @@ class CpuBackend:
             raise InputError(f"this bundle's detector is not one that cathedge train makes: {error}") from None
 
     def detect(self, picture: Picture, opening: Opening) -> HostDetection:
+        self._network.rouse()
         shown = normalise(picture)
         maps, traits = self._run(shown) if shown.size <= _TILE_PX**2 else self._run_in_tiles(shown)
         window, self.detected_us = Window(shown, maps, reach_of(maps), traits, opening), now_us()
@@ -87,6 +88,7 @@ class CpuBackend:
         for top in range(0, rows, core):
             for left in range(0, columns, core):
                 y, x = max(top - _OVERLAP_PX, 0), max(left - _OVERLAP_PX, 0)
+                self._network.rouse()
                 tile = np.ascontiguousarray(shown[y : top + core + _OVERLAP_PX, x : left + core + _OVERLAP_PX])
                 for whole, part, stride in zip(
                     (maps, traits), self._run(tile), (MAP_STRIDE, TRAIT_STRIDE), strict=True

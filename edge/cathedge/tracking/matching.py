@@ -1,5 +1,6 @@
 """Each catheter's refined hypotheses in one picture, and how probable each is given all the others."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -59,20 +60,20 @@ def options_for(
         block, start = batch[start : start + len(own)], start + len(own)
         query, slot = block["used"].nonzero()
         matches, elapsed_s = block[query, slot], max(time_s - model.time_s, 0.0)
-        faint = matches["looks"][:, DETECTION].max() < _FAINT
-        if search.by_template and faint and elapsed_s <= _TEMPLATE_S and not model.view_changed:
+        faint = search.by_template and matches["looks"][:, DETECTION].max() < _FAINT
+        if faint and elapsed_s <= _TEMPLATE_S and not model.view_changed:
             shape = sighting.to_window(model.shape)
             placed = search_template(sighting.detection, own[:1], shape, min(_FASTEST_PX_PER_S * elapsed_s, 36.0))
             aim(own, shape, AS_PLACED, [placed])
             matches, query = np.append(matches, sighting.detection.match(own[:1])[0, 0]), np.append(query, -1)
         taken, looks = matches["taken"][:, : model.count], matches["looks"]
         context = np.zeros((len(matches), 10), np.float32)
-        context[:, 0], context[:, 1], context[:, 2] = np.log1p(model.unseen_s(taken).clip(0, 5)), query > 0, query < 0
-        elapsed = np.log(min(max(elapsed_s, 0.03), 3.0))
+        context[:, 0], context[:, 1], context[:, 2] = np.log1p(model.unseen_s(taken)), query > 0, query < 0
+        elapsed = math.log(min(max(elapsed_s, 0.03), 3.0))
         context[:, 3:8] = (
             elapsed,
             model.view_changed,
-            np.log(model.count),
+            math.log(model.count),
             min(model.updates, 4) / 4,
             search.by_template,
         )
@@ -108,7 +109,7 @@ def probabilities(log_odds: Floats, owner: Indices, blocks: Mask | None) -> Floa
 
     Belief propagation: exact for two catheters that want one place, and close for more.
     """
-    odds = np.exp(log_odds.astype(float).clip(-30, 30))
+    odds = np.exp(np.minimum(log_odds, 30, dtype=float))
     free = odds
     if blocks is not None and blocks.any():
         elsewhere = (owner == owner[:, None]) & ~(blocks.T @ blocks)

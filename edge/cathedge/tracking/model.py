@@ -108,8 +108,8 @@ class CatheterModel:
         return np.asarray(self._query["usual"][0])
 
     def unseen_s(self, taken: Records) -> Floats:
-        """For each of (n, electrodes) assignments, how long ago its longest-hidden electrode was last seen."""
-        return np.asarray(((taken < 0) * (self.time_s - self._seen_s)).max(axis=1))
+        """For each of (n, electrodes) assignments, how long ago its longest-hidden electrode was seen, up to 5 s."""
+        return np.asarray(((taken < 0) * np.minimum(self.time_s - self._seen_s, 5)).max(axis=1, initial=0))
 
     def queries(self, sighting: Sighting, search: Search, guesses: list[Points]) -> Records:
         """From the last shape, and also from the clearest one where that is another."""

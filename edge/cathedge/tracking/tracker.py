@@ -183,7 +183,7 @@ class Tracker:
         if not tracks:
             return []
         options = options_for(sighting, [track.model for track in tracks], exposure.time_s, search, guesses or [])
-        owner = np.repeat(np.arange(len(tracks)), [len(own.matches) for own in options])
+        owner = np.array([index for index, own in enumerate(options) for _ in range(len(own.matches))])
         blocks = None
         if len(tracks) > 1:
             may_block = np.array(
@@ -196,7 +196,8 @@ class Tracker:
             chance = chances[owner == index]
             best = int(chance.argmax())
             electrodes = sighting.to_picture(own.points[best])
-            same = agreeing(own.points, own.points[best], exposure.opening.shows(electrodes))
+            alone = len(chance) == 1
+            same = 0 if alone else agreeing(own.points, own.points[best], exposure.opening.shows(electrodes))
             verdicts.append(Verdict(own.matches[best].copy(), electrodes, float(chance[same].sum())))
         return verdicts
 

@@ -30,6 +30,7 @@ typedef struct {
     int rows, columns;        /* of the convolution's own result */
     long in_pitch, out_pitch; /* floats from row to row */
     int first_task, share;    /* `share` pixels or tiles make a task */
+    int by_block;             /* and only one block of channels: on few pixels, the time goes into reading weights */
 } ce_layer;
 
 /* CE_GROUP sums of CE_BLOCK channels, over `runs` runs of `length` adjacent inputs each. */
@@ -55,7 +56,7 @@ CE_INLINE void ce_sigmoid(ce_floats *x) {
     *x = 1 / (1 + (ce_floats)((ce_ints)series + ((ce_ints)rounded << 23)));
 }
 
-CE_WIDEST static void ce_direct(const ce_layer *layer, int first, int stop) {
+CE_WIDEST static void ce_direct(const ce_layer *layer, int first, int stop, int lowest, int highest) {
     const ce_layer own = *layer, *l = &own; /* a copy, which no store can be thought to change */
     int pad = (l->side - 1) / 2, y = first / l->columns, x = first % l->columns;
     for (int pixel = first; pixel < stop; pixel += CE_GROUP) {
@@ -63,25 +64,50 @@ CE_WIDEST static void ce_direct(const ce_layer *layer, int first, int stop) {
         long to[CE_GROUP];
         CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) { /* past the end, the last pixel is made again */
             from[t] = l->in + (y * l->stride - pad) * l->in_pitch + (x * l->stride - pad) * l->inputs;
-            to[t] = l->form >= CE_PLANES ? y * l->columns + x : (y * l->out_pitch + x * l->outputs) << (l->form == CE_DOUBLED);
+            to[t] = (y * l->out_pitch + x * l->outputs) << (l->form == CE_DOUBLED);
             if (pixel + t + 1 < stop && ++x == l->columns) x = 0, y++;
         }
-        for (int block = 0; block < l->outputs; block += CE_BLOCK) {
+        for (int block = lowest; block < highest; block += CE_BLOCK) {
             ce_floats sums[CE_GROUP][2];
             CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) sums[t][0] = CE_AT(l->bias + block), sums[t][1] = CE_AT(l->bias + block + 8);
             ce_multiply(from, l->in_pitch, l->side, l->side * l->inputs, l->weights + block * l->side * l->side * l->inputs, sums);
             CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) {
-                if (l->form >= CE_PLANES) {
-                    ce_floats value = sums[t][0];
-                    if (l->form == CE_SIGMOID_PLANES) ce_sigmoid(&value);
-                    for (int plane = 0; plane < l->outputs; plane++) l->out[(long)plane * l->rows * l->columns + to[t]] = value[plane];
-                    continue;
-                }
                 for (int copy = 0; copy < (l->form == CE_DOUBLED ? 4 : 1); copy++) {
                     long at = to[t] + block + (copy >> 1) * l->out_pitch + (copy & 1) * l->outputs;
                     ce_store(l, at, &sums[t][0]), ce_store(l, at + 8, &sums[t][1]);
                 }
             }
+        }
+    }
+}
+
+/* A 1 x 1 convolution to at most eight channels, each in a plane of its own: eight pixels are made and turned. */
+CE_WIDEST static void ce_planes(const ce_layer *layer, int first, int stop, int lowest, int highest) {
+    const ce_layer own = *layer, *l = &own;
+    int y = first / l->columns, x = first % l->columns;
+    for (int pixel = first; pixel < stop; pixel += 8) {
+        const float *from[8];
+        ce_floats sums[8], pairs[8], fours[8];
+        CE_UNROLLED for (int t = 0; t < 8; t++) {
+            from[t] = l->in + y * l->in_pitch + x * l->inputs, sums[t] = CE_AT(l->bias);
+            if (++x == l->columns) x = 0, y++;
+        }
+        for (int k = 0; k < l->inputs; k++)
+            CE_UNROLLED for (int t = 0; t < 8; t++) sums[t] += from[t][k] * CE_AT(l->weights + k * CE_BLOCK);
+        CE_UNROLLED for (int t = 0; t < 8; t += 2) {
+            pairs[t] = __builtin_shuffle(sums[t], sums[t + 1], (ce_ints){0, 8, 1, 9, 4, 12, 5, 13});
+            pairs[t + 1] = __builtin_shuffle(sums[t], sums[t + 1], (ce_ints){2, 10, 3, 11, 6, 14, 7, 15});
+        }
+        CE_UNROLLED for (int t = 0; t < 4; t++) {
+            int at = t / 2 * 4 + t % 2;
+            fours[2 * t] = __builtin_shuffle(pairs[at], pairs[at + 2], (ce_ints){0, 1, 8, 9, 4, 5, 12, 13});
+            fours[2 * t + 1] = __builtin_shuffle(pairs[at], pairs[at + 2], (ce_ints){2, 3, 10, 11, 6, 7, 14, 15});
+        }
+        CE_UNROLLED for (int plane = 0; plane < 8; plane++) {
+            if (plane >= highest) break;
+            ce_floats value = __builtin_shuffle(fours[plane % 4], fours[plane % 4 + 4], (ce_ints){0, 1, 2, 3, 8, 9, 10, 11} + plane / 4 * 4);
+            if (l->form == CE_SIGMOID_PLANES) ce_sigmoid(&value);
+            CE_AT(l->out + (long)plane * l->rows * l->columns + pixel) = value;
         }
     }
 }
@@ -105,7 +131,7 @@ CE_INLINE void ce_gather_four(const float *from, long step, ce_floats *to, int t
 }
 
 /* The weights are (blocks, 36, inputs, CE_BLOCK), already times G. */
-CE_WIDEST static void ce_winograd(const ce_layer *layer, int first, int stop) {
+CE_WIDEST static void ce_winograd(const ce_layer *layer, int first, int stop, int lowest, int highest) {
     const ce_layer own = *layer, *l = &own;
     enum { PRODUCTS = CE_GROUP * CE_BLOCK };
     float spread[36 * CE_GROUP * CE_DEEPEST] __attribute__((aligned(64))), products[36 * PRODUCTS] __attribute__((aligned(64)));
@@ -122,7 +148,7 @@ CE_WIDEST static void ce_winograd(const ce_layer *layer, int first, int stop) {
                 for (int column = 0; column < 6; column++) ce_spread((float *)(half + column), 48, spread + column * plane + t * depth + c, 6 * plane);
             }
         }
-        for (int block = 0; block < l->outputs; block += CE_BLOCK) {
+        for (int block = lowest; block < highest; block += CE_BLOCK) {
             for (int place = 0; place < 36; place++) {
                 const float *from[CE_GROUP];
                 ce_floats sums[CE_GROUP][2];
@@ -150,9 +176,12 @@ CE_INLINE int ce_pieces(const ce_layer *l) {
     return l->form == CE_WINOGRAD ? ((l->rows + 3) / 4) * ((l->columns + 3) / 4) : l->rows * l->columns;
 }
 
+CE_INLINE int ce_shares(const ce_layer *l) { return (ce_pieces(l) + l->share - 1) / l->share; }
+
 static void ce_convolve(const ce_layer *l, int task) {
-    int first = (task - l->first_task) * l->share, stop = first + l->share < ce_pieces(l) ? first + l->share : ce_pieces(l);
-    (l->form == CE_WINOGRAD ? ce_winograd : ce_direct)(l, first, stop);
+    int first = (task - l->first_task) % ce_shares(l) * l->share, lowest = (task - l->first_task) / ce_shares(l) * CE_BLOCK;
+    int stop = first + l->share < ce_pieces(l) ? first + l->share : ce_pieces(l);
+    (l->form == CE_WINOGRAD ? ce_winograd : l->form >= CE_PLANES ? ce_planes : ce_direct)(l, first, stop, lowest, l->by_block ? lowest + CE_BLOCK : l->outputs);
 }
 
 #endif

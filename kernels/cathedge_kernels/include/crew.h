@@ -6,11 +6,12 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "convolution.h"
 
-enum { CE_MOST_LAYERS = 64, CE_MOST_HELPERS = 7 };
+enum { CE_MOST_LAYERS = 64, CE_MOST_HELPERS = 7, CE_PATIENCE_NS = 1000000 };
 
 typedef struct {
     ce_layer layers[CE_MOST_LAYERS + 1]; /* the one after the last holds only the number of tasks */
@@ -42,9 +43,19 @@ static void ce_work(ce_crew *crew, int helping) {
     }
 }
 
-static void *ce_help(void *crew) {
-    while (!atomic_load(&((ce_crew *)crew)->leaving))
-        if (!sem_wait(&((ce_crew *)crew)->wake)) ce_work(crew, 1);
+static long ce_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000L + now.tv_nsec;
+}
+
+static void *ce_help(void *its_crew) {
+    ce_crew *crew = its_crew;
+    while (!atomic_load(&crew->leaving)) {
+        if (sem_wait(&crew->wake)) continue;
+        for (long until = ce_nanoseconds() + CE_PATIENCE_NS; atomic_load(&crew->untaken) <= 0 && ce_nanoseconds() < until;) continue;
+        ce_work(crew, 1);
+    }
     return NULL;
 }
 
@@ -59,11 +70,8 @@ static void ce_hire(ce_crew *crew, int helpers) {
 
 static int ce_helpers(const ce_crew *crew) { return crew->owner == getpid() ? crew->helper_count : 0; /* none after a fork */ }
 
-static void ce_run(ce_crew *crew) {
-    int tasks = crew->layers[crew->count].first_task, helpers = ce_helpers(crew), core = sched_getcpu();
-    memset(crew->taken, 0, sizeof(crew->taken));
-    atomic_store(&crew->done, 0);
-    atomic_store(&crew->untaken, tasks);
+static void ce_rouse(ce_crew *crew) {
+    int helpers = ce_helpers(crew), core = sched_getcpu();
     for (int helper = 0; helper < helpers; helper++) {
         if (core != crew->avoided) { /* Linux would wake it on the caller's own core rather than on a sleeping one */
             cpu_set_t others = crew->cores;
@@ -73,6 +81,13 @@ static void ce_run(ce_crew *crew) {
         sem_post(&crew->wake);
     }
     crew->avoided = core;
+}
+
+static void ce_run(ce_crew *crew) {
+    int tasks = crew->layers[crew->count].first_task;
+    memset(crew->taken, 0, sizeof(crew->taken));
+    atomic_store(&crew->done, 0);
+    atomic_store(&crew->untaken, tasks);
     ce_work(crew, 0);
     ce_await(crew, tasks);
 }
