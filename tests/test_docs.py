@@ -1,10 +1,12 @@
 """The manual's examples and links, run and followed."""
 
 import json
+import math
 import re
 import subprocess
 import sys
 
+import jsonschema
 import msgspec
 import pytest
 
@@ -43,9 +45,30 @@ def test_the_python_examples_run_against_the_service(files):
             subprocess.check_output(
                 [sys.executable, "-c", code.replace(PUBLISH, box.publish).replace(CONTROL, box.control)], text=True
             )
-            for code in blocks("protocol.md", "python")
+            for code in blocks("clients.md", "python")
         ]
-    assert ["'target'" in text for text in printed] == [True, True, False]
+    assert ["'target'" in text for text in printed] == [True, True, False, True]
+
+
+@pytest.mark.extras
+def test_the_cpp_example_runs_against_the_service(files, tmp_path):
+    (tmp_path / "overlay.cpp").write_text(blocks("clients.md", "cpp")[0])
+    subprocess.run(["g++", "-Wall", "-Werror", "overlay.cpp", "-lzmq", "-o", "overlay"], cwd=tmp_path, check=True)
+    with running("--source", files.video, "--init", files.init, "--mm-per-px", 0.33, "--loop") as box:
+        box.until(valid_names)
+        name, x, y = subprocess.check_output([tmp_path / "overlay", box.publish], text=True).split("\n")[5].split()
+    tips = [one.catheters[0].electrodes[0] for one in files.clip.marked.values()]
+    assert name == "target"
+    assert min(math.dist(tip, (float(x), float(y))) for tip in tips) < 1.5
+
+
+def test_what_is_published_keeps_to_the_schema(files):
+    document = json.loads((DOCS / "protocol.schema.json").read_bytes())
+    with running("--source", files.video, "--ice-source", "sim:ice,seconds=1,fps=5", "--preview", "--fps", 15) as box:
+        box.all()
+    assert {topic for topic, _ in box.heard} == {"tracks", "pose", "preview", "status"}
+    for topic, message in box.heard:
+        jsonschema.Draft202012Validator(document | {"$ref": f"#/$defs/{topic.title()}"}).validate(message)
 
 
 def test_every_scenario_is_listed():

@@ -14,7 +14,7 @@ from cathedge_export.evaluation.annotations import read_annotations
 from cathedge_export.evaluation.clips import simulated_clips
 from cathedge_export.evaluation.methods import Answer, Claim, Start
 from cathedge_export.evaluation.scoring import rows_of, summarise
-from support import SHARED, clip, needs_shared, tracked
+from support import SHARED, cathedge, clip, needs_shared, tracked
 
 # Median and p95 in mm, then the least good and the most wrong in percent: a little below what is measured.
 FLOORS = {Start.CLICKS: (0.11, 0.4, 97, 0.3), Start.TIP: (0.11, 20, 85, 1.0), Start.NOTHING: (0.12, 20, 80, 1.0)}
@@ -93,3 +93,12 @@ def test_the_real_clip_by_the_independent_scorer(start):
     figures = json.loads(done.stdout)
     assert figures["good_%"] == 100
     assert figures["median_mm"] <= 0.4
+
+
+@pytest.mark.extras
+def test_every_part_of_the_benchmark_runs(tmp_path):
+    done = cathedge("bench", "--length", 0.01, "--json", tmp_path / "bench.json")
+    assert (done.returncode, done.stderr) == (0, "")
+    lines = json.loads((tmp_path / "bench.json").read_text())
+    assert len([line for line in lines if line["value"] and line["most"]]) >= 10
+    assert {line["path"] for line in lines if not line["value"]} <= {"CSRT"}

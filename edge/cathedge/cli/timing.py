@@ -111,3 +111,38 @@ def latency(
         if html:
             html.write_text(page(figures, measures, earlier), "utf-8")
     raise Exit(report.EXIT_STATUS[figures.verdict])
+
+
+@app.command()
+def bench(
+    only: Annotated[str | None, Option(metavar="PART", help="tracking, commands, service or workshop.")] = None,
+    length: Annotated[float, Option(min=0.01, max=100, help="Scales every run; 1 takes about six minutes.")] = 1,
+    seed: options.Seed = 40_000,
+    json: Annotated[Path | None, Option(metavar="FILE")] = None,
+    backend: options.Backend = None,
+) -> None:
+    """Time each feature on simulated input, beside its peers. Run it on an idle machine."""
+    import os
+    import tempfile
+    from contextlib import ExitStack
+
+    import msgspec
+
+    from cathedge.cli import setup
+    from cathedge.files import replacing
+    from cathedge_export.bench import commands, service, tracking, workshop
+    from cathedge_export.bench.lines import Bench
+
+    parts = {part.__name__.rpartition(".")[2]: part.lines for part in (tracking, commands, service, workshop)}
+    if only and only not in parts:
+        raise InputError(f"--only: there is no part {only!r}; there are {', '.join(parts)}")
+    with ExitStack() as stack:
+        draft, lines = json and stack.enter_context(replacing(json)), []
+        runner, bundle = setup.models_for(setup.profile_with(None, {}, backend=backend))
+        given = Bench(runner, bundle, Path(stack.enter_context(tempfile.TemporaryDirectory())), seed, length)
+        print(f"simulated input, {len(os.sched_getaffinity(0))} cores, back end {runner.name}")
+        for line in (line for name, part in parts.items() if only in (None, name) for line in part(given)):
+            lines.append(line)
+            print(line, flush=True)
+        if draft:
+            draft.write_bytes(msgspec.json.format(msgspec.json.encode(lines, enc_hook=float)) + b"\n")

@@ -26,7 +26,7 @@ def _is_stale(tracks: Tracks) -> bool:
     return any(catheter.valid for catheter in tracks.catheters) and (phase_at(shown_s) is not Phase.LIVE or gone)
 
 
-def _resident_mb(pid: int) -> float:
+def resident_mb(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
 
 
@@ -64,7 +64,7 @@ def soak(minutes: float) -> dict[str, float]:
                         babbler.send_multipart([b"", rng.bytes(int(rng.integers(2000)))])
                         garbage += 1
                     if time.monotonic() - sampled_s > 1 and tracks.frame / HZ < 60 * minutes - 1:
-                        memory_mb.append(_resident_mb(service.pid))
+                        memory_mb.append(resident_mb(service.pid))
                         sampled_s = time.monotonic()
             finally:
                 service.terminate()

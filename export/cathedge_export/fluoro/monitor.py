@@ -75,7 +75,7 @@ def _with_graphics(canvas: Picture, time_s: float) -> Picture:
 
 def as_shown(frame: Frame, stretch: float, inverted: bool) -> Frame:
     picture = frame.picture if stretch == 1 else cv2.resize(frame.picture, None, fx=stretch, fy=1)
-    return replace(frame, picture=~picture if inverted else picture)
+    return replace(frame, picture=cv2.bitwise_not(picture) if inverted else picture)
 
 
 def as_grabbed(frame: Frame | NoFrame, fourcc: str, retimed: bool) -> Frame | NoFrame:

@@ -33,6 +33,7 @@ class Setup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fps: Annotated[float, Meta(ge=0.1, le=1000)] | None = None  # by default the scenario chooses
     seconds: Annotated[float, Meta(gt=0, le=1e6)] = 10.0
     pictures: Annotated[int, Meta(ge=1)] | None = None  # in place of `seconds`
+    catheters: Annotated[int, Meta(ge=1, le=6)] | None = None  # by default the scenario chooses
     screen: Literal["1080p", "4k"] | None = None  # shown on a 60 Hz monitor, beside a clock and an ECG
     interrupted: bool = False  # on that monitor: by a released pedal, a replay, a test card and a pulled cable
     stretch: Annotated[float, Meta(ge=0.5, le=2)] = 1.0  # that monitor shows the picture this much wider
@@ -145,6 +146,7 @@ SCENARIOS = {
 def build(setup: Setup, backgrounds: list[Floats] | None = None) -> tuple[Scene, float]:
     """The scene and its pictures a second."""
     scenario = SCENARIOS[setup.scenario]
+    scenario = replace(scenario, others=setup.catheters - 1, twin=False) if setup.catheters else scenario
     rng = np.random.default_rng([setup.seed, *setup.scenario.encode()])
     size, usual_field_mm, fps = (setup.side, setup.side), rng.uniform(160, 190), pick(rng, scenario.fps)
     view = View(size, setup.mm_per_px or round(usual_field_mm / setup.side, 4))

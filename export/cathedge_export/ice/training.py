@@ -43,7 +43,7 @@ PRESETS = {
 def _regraded(greys: torch.Tensor) -> torch.Tensor:
     """As another monitor and cable would show them."""
     gamma, gain, noise = torch.rand(3, len(greys), 1, 1, 1, device=greys.device)
-    shown: torch.Tensor = (greys / 255) ** (0.8 + 0.5 * gamma) * (0.8 + 0.35 * gain) * 255
+    shown = (greys / 255).pow(0.8 + 0.5 * gamma) * (0.8 + 0.35 * gain) * 255
     return (shown + 3 * noise**3 * torch.randn_like(greys)).clamp(0, 255).round()
 
 

@@ -1,0 +1,1 @@
+"""`cathedge bench`: each feature's time, beside a peer in the same run."""

@@ -1,0 +1,144 @@
+"""`cathedge run`, to a subscriber, with each kind of company."""
+
+import multiprocessing
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import zmq
+
+from cathedge.arrays import Floats
+from cathedge.latency.measures import Ear
+from cathedge_export.bench.commands import CATHEDGE, FPS, footage, write_video
+from cathedge_export.bench.lines import Bench, Line
+from cathedge_export.evaluation.soak import resident_mb
+from cathedge_export.ice.sources import IceSetup, ice_frames
+
+_ICE_FPS = 30
+_SUBSCRIBERS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    whole_ms: Floats  # captured to received
+    own_ms: Floats  # the tracker's
+    memory_mb: Floats
+
+    def at(self, percent: int) -> float:
+        return float(np.percentile(self.whole_ms, percent))
+
+
+def _free_endpoint() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+@contextmanager
+def _process(*command: object) -> Iterator["subprocess.Popen[str]"]:
+    with subprocess.Popen([*CATHEDGE, *map(str, command)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def _crowd(publish: str, control: str) -> None:
+    """The other subscribers, the first of which never reads."""
+    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+    sockets, poller = [context.socket(zmq.SUB) for _ in range(_SUBSCRIBERS - 1)], zmq.Poller()
+    for one in sockets:
+        one.subscribe("")
+        one.connect(publish)
+        poller.register(one, zmq.POLLIN * (one is not sockets[0]))
+    while True:
+        for one, _ in poller.poll():
+            one.recv()
+
+
+def _reader(command: str, publish: str, control: str) -> None:
+    """Starts the viewer or the bridge, and reads from it as fast as it gives."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with _process(command, "--publish", publish, "--control", control, "--port", 0) as server:
+        assert server.stdout
+        port = int(re.findall(r":(\d+)", server.stdout.readline())[-1])
+        with socket.create_connection(("127.0.0.1", port)) as link:
+            while (
+                urllib.request.urlopen(f"http://127.0.0.1:{port}/snapshot").read()
+                if command == "view"
+                else link.recv(1 << 20)
+            ):
+                pass
+
+
+def _measure(options: list[str], seconds: float, company: Callable[[str, str], None] | None = None) -> _Run:
+    publish, control, memory_mb = _free_endpoint(), _free_endpoint(), []
+    with ExitStack() as stack:
+        box = stack.enter_context(_process("run", *options, "--publish", publish, "--control", control))
+        assert box.stdout
+        box.stdout.readline()
+        if company:
+            others = multiprocessing.get_context("spawn").Process(target=company, args=(publish, control))
+            others.start()
+            stack.callback(others.join)
+            stack.callback(others.terminate)
+        time.sleep(min(seconds, 2.5))
+        ear = Ear(publish, control)
+        with ear.box:
+            for _ in range(10):
+                time.sleep(seconds / 10)
+                memory_mb.append(resident_mb(box.pid))
+    rows = [
+        (at_us - one.captured_us, one.stages.scored_us - one.stages.started_us)
+        for one, at_us, _ in ear.firsts[1:]
+        if one.stages
+    ]
+    whole_ms, own_ms = np.transpose(rows) / 1000
+    return _Run(whole_ms, own_ms, np.array(memory_mb))
+
+
+def lines(bench: Bench) -> Iterator[Line]:
+    seconds = bench.many(20, 1)
+    pictures, options = footage(bench, FPS * (seconds + 6))
+    options += ["--source", str(write_video(bench.scratch / "xray.mp4", pictures))]
+    alone = _measure(options, seconds)
+    yield Line(
+        "run, captured to received, p50", alone.at(50), "ms", "the tracker's own", float(np.median(alone.own_ms)), 1.3
+    )
+    yield Line("run, captured to received, p99", alone.at(99))
+
+    ice = write_video(
+        bench.scratch / "ice.mp4",
+        (frame.picture for frame in ice_frames(IceSetup(seed=bench.seed, seconds=seconds + 6, fps=_ICE_FPS))),
+        _ICE_FPS,
+    )
+    both = _measure([*options, "--ice-source", str(ice), "--simulated"], seconds)
+    yield Line(f"with ICE at {_ICE_FPS} a second, p99", both.at(99), "ms", "X-ray alone", alone.at(99), 1.5)
+    yield Line("with ICE, memory at the end", both.memory_mb[-1], "MB", "after a fifth of the run", both.memory_mb[1])
+    yield Line(
+        f"with {_SUBSCRIBERS} subscribers, one stalled, p99",
+        _measure(options, seconds, _crowd).at(99),
+        "ms",
+        "one",
+        alone.at(99),
+        1.25,
+    )
+    (profile := bench.scratch / "record.toml").write_text('[record]\nfolder = "recordings"')
+    for name, more, company in (
+        ("the viewer and its preview", ["--preview"], partial(_reader, "view")),
+        ("the bridge and its pictures", ["--preview"], partial(_reader, "bridge")),
+        ("recording", ["--config", str(profile)], None),
+    ):
+        measured = _measure([*options, *more], seconds, company)
+        yield from (
+            Line(f"with {name}, p{percent}", measured.at(percent), "ms", "without", alone.at(percent))
+            for percent in (50, 99)
+        )

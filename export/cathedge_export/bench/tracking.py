@@ -1,0 +1,140 @@
+"""The pipeline by itself: from a decoded video frame to its message."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from cathedge import offline
+from cathedge.capture.formats import Layout
+from cathedge.capture.gate import Intake
+from cathedge.capture.screen import Screen
+from cathedge.capture.source import Frame, Source
+from cathedge.pipeline import Job, Pipeline
+from cathedge.protocol.commands import Init, Marks
+from cathedge_export.bench.lines import Bench, Line, median_ms
+from cathedge_export.evaluation import methods
+from cathedge_export.evaluation.clips import Clip, simulated_clip
+from cathedge_export.fluoro.monitor import on_screen, pane_on
+from cathedge_export.fluoro.sources import setup_from
+
+_PICTURES = 24
+
+
+def clips(bench: Bench, count: int, **fields: object) -> list[Clip]:
+    """Scenes in which every catheter starts in view."""
+    scene = {"side": 1024, "fps": 15, "pictures": _PICTURES} | fields
+    setups = (setup_from(scene | {"seed": seed}) for seed in itertools.count(bench.seed))
+    firsts = ((setup, simulated_clip(structs.replace(setup, pictures=1)).marked[0].catheters) for setup in setups)
+    whole = (setup for setup, catheters in firsts if all(all(one.electrodes) for one in catheters))
+    return [simulated_clip(setup) for setup in itertools.islice(whole, bench.many(count))]
+
+
+def init_for(clip: Clip, catheters: int = 1) -> Init:
+    marked = clip.marked[0].catheters[:catheters]
+    return Init(
+        catheters=[Marks(name=one.name, electrodes=[point for point in one.electrodes if point]) for one in marked]
+    )
+
+
+def _times_ms(bench: Bench, clip: Clip, catheters: int) -> list[float]:
+    """With no catheters marked, they are found."""
+    job = Job(init_for(clip, catheters) if catheters else None, clip.frames[0].mm_per_px)
+    source = Source(lambda: (replace(frame, mm_per_px=None) for frame in clip.frames), is_video=True)
+    messages = offline.track(source, Pipeline(bench.backend, bench.bundle.judges, job), job.screen)
+    return [(tracks.published_us - tracks.captured_us) / 1000 for _, tracks in messages][1:]
+
+
+def _percentile(bench: Bench, scenes: list[Clip], catheters: int = 1, percent: int = 50) -> float:
+    return float(np.percentile([ms for clip in scenes for ms in _times_ms(bench, clip, catheters)], percent))
+
+
+def _peer_ms(method: methods.Method, scenes: list[Clip], pictures: int = _PICTURES) -> float:
+    return float(np.median([answer.ms for clip in scenes for answer in itertools.islice(method(clip), 1, pictures)]))
+
+
+def lines(bench: Bench) -> Iterator[Line]:
+    csrt_ms = None
+    for side in (512, 2048, 1024):
+        plain = clips(bench, 5, side=side)
+        path, ms = f"one catheter of 10 electrodes, {side} px, p50", _percentile(bench, plain)
+        yield Line(
+            path, ms, "ms", "Lucas-Kanade", _peer_ms(methods.lucas_kanade, plain), 1.25 if side == 1024 else None
+        )
+        if methods.has_csrt():
+            yield Line(
+                path, ms, "ms", "CSRT", csrt_ms := _peer_ms(methods.csrt, plain, 4), 1 / 50 if side == 1024 else None
+            )
+    if csrt_ms is None:
+        yield Line("CSRT", None, peer="it needs opencv-contrib-python-headless in place of opencv-python-headless")
+    for scenario, count in (("ablation", 4), ("duodecapolar", 20)):
+        scenes = clips(bench, 4, scenario=scenario)
+        yield Line(
+            f"one catheter of {count} electrodes, p50",
+            _percentile(bench, scenes),
+            "ms",
+            "Lucas-Kanade",
+            _peer_ms(methods.lucas_kanade, scenes),
+        )
+    crowd = clips(bench, 5, catheters=6)
+    one_ms = _percentile(bench, crowd)
+    for count in (4, 6):
+        yield Line(
+            f"{count} catheters, p50",
+            _percentile(bench, crowd, count),
+            "ms",
+            "the first alone",
+            one_ms,
+            2.5 if count == 4 else None,
+        )
+    for percent in (50, 99):
+        yield Line(
+            f"finding and tracking two catheters with no clicks, p{percent}", _percentile(bench, plain, 0, percent)
+        )
+    upsets = [
+        clip
+        for name in ("withdrawn", "table-pan", "zoom", "leaves-view")
+        for clip in clips(bench, 2, scenario=name, fps=7.5)
+    ]
+    yield Line(
+        "recovery from withdrawal, pan, zoom and blade, p99",
+        _percentile(bench, upsets, 1, 99),
+        "ms",
+        "CSRT's p50",
+        csrt_ms,
+    )
+    (long,) = clips(replace(bench, length=1), 1, pictures=bench.many(10 * _PICTURES, 8))
+    yield Line("one catheter, ten times as long, p50", _percentile(bench, [long]))
+    yield from _repeats(plain[0], bench.many(300, 5))
+
+
+def _repeats(clip: Clip, repeats: int) -> Iterator[Line]:
+    for screen in ("1080p", "4k"):
+        frames = [one for one in itertools.islice(on_screen(iter(clip.frames), screen), 2) if isinstance(one, Frame)]
+        (height, width), intake = (
+            frames[0].picture.shape,
+            Intake(Screen(pane=pane_on(screen, 1024, 1024)), is_video=True),
+        )
+        intake.take(frames[0], 0)
+        noisy = np.clip(np.random.default_rng(0).normal(frames[1].picture, 0.4) + 0.5, 0, 255).astype(np.uint8)
+        packed, layout = (
+            np.dstack([noisy, np.full_like(noisy, 128)]).reshape(-1),
+            Layout("YUYV", width, height, 2 * width, False),
+        )
+
+        def take(intake: Intake = intake, layout: Layout = layout, packed: np.ndarray = packed) -> None:
+            picture = layout.grey(packed.data)
+            if picture is None or intake.take(Frame(picture, 1, 0.0), 0):
+                raise RuntimeError("a repeated frame was taken for a new one")
+
+        ms, copy_ms = median_ms(repeats, take, packed.copy)
+        yield Line(
+            f"a repeated, noisy {screen} YUYV frame",
+            ms,
+            "ms",
+            "a plain copy",
+            copy_ms,
+            3 if screen == "1080p" else None,
+        )

@@ -1,0 +1,72 @@
+"""The pose network, both simulators, and training."""
+
+import importlib.util
+import io
+import time
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import replace
+
+import numpy as np
+
+from cathedge import offline
+from cathedge.capture.screen import Screen
+from cathedge.capture.source import Source
+from cathedge.inference.cpu import CpuNetwork
+from cathedge.pose.bundle import load_pose_bundle
+from cathedge.pose.pipeline import PosePipeline
+from cathedge_export.bench.lines import Bench, Line, median_ms
+from cathedge_export.fluoro.scenarios import Setup
+from cathedge_export.fluoro.sources import film
+from cathedge_export.ice.hearts import mean_heart
+from cathedge_export.ice.sources import IceSetup, ice_frames
+
+
+def lines(bench: Bench) -> Iterator[Line]:
+    count, pose = bench.many(40, 3), load_pose_bundle()
+    for side in (512, 1024, 2048):
+        pictures = film(Setup(seed=bench.seed, side=side, pictures=count))
+        yield Line(f"simulating X-ray, {side} px", median_ms(count, pictures.__next__)[0])
+    frames, network = list(ice_frames(ice := IceSetup(seed=bench.seed, seconds=count / 15))), CpuNetwork(pose.network)
+    yield Line("simulating ICE", median_ms(count, ice_frames(ice).__next__)[0])
+    poses = offline.track(Source(frames.__iter__, True), PosePipeline(network, pose.manifest, Screen(), True), Screen())
+    yield Line(
+        "ICE, from a frame to its pose, on one core",
+        float(np.median([one.published_us - one.captured_us for _, one in poses])) / 1000,
+    )
+    if importlib.util.find_spec("torch"):
+        yield from _with_torch(bench, network)
+    else:
+        yield Line("ViT-B/16, and training", None, peer="they need the train extra")
+
+
+def _with_torch(bench: Bench, network: CpuNetwork) -> Iterator[Line]:
+    import torch
+
+    from cathedge_export.detector import stages, training
+    from cathedge_export.ice import exporting, lessons
+    from cathedge_export.ice import training as pose_training
+    from cathedge_export.ice.network import PoseNetwork
+
+    papers = CpuNetwork(exporting.to_onnx(PoseNetwork(pose_training.PRESETS["paper"].shape)))
+    grey, large = (np.full(one.shape, 80, np.uint8) for one in (network, papers))
+    ms, papers_ms = median_ms(bench.many(10), lambda: network(grey), lambda: papers(large))
+    yield Line("the pose network in ONNX Runtime", ms, "ms", "ViT-B/16", papers_ms, 1 / 10)
+
+    recipe, chests = training.Recipe(1, bench.many(128, 16)), stages.with_made_up_chests([], bench.seed)
+    small = pose_training.PRESETS["small"]
+    small = replace(small, pictures=small.batch * bench.many(6))
+    with redirect_stdout(io.StringIO()):
+        (detector_ms,) = median_ms(1, lambda: stages.train_detector(recipe, chests, bench.scratch))
+        began, cpu = time.perf_counter(), torch.device("cpu")
+        pose_training.train(
+            PoseNetwork(small.shape, small.frugal),
+            small,
+            lambda steps: lessons.lessons(mean_heart(), small.shape, small.batch, 0, steps, cpu),
+            bench.scratch / "pose.checkpoint",
+            cpu,
+        )
+    yield Line("training the detector, for each picture", detector_ms / (recipe.examples * recipe.passes))
+    yield Line(
+        "training the small pose network, for each fresh picture", 1000 * (time.perf_counter() - began) / small.pictures
+    )
