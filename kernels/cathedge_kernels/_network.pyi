@@ -10,7 +10,7 @@ class Network:
         """Raises ValueError for a layer that the kernels cannot run."""
 
     def rouse(self) -> None:
-        """Wakes the other threads for the next run, which they wait a millisecond for. Without this it runs on one."""
+        """Wakes the other threads ahead of a run, which they then wait a millisecond for."""
 
     def run(self, picture: NDArray[Any]) -> list[NDArray[Any]]:
         """From float32 (rows, columns) to each result, in the layers' order, as (channels, rows, columns)."""

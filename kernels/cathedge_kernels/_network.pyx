@@ -1,6 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """The driver of convolution.h."""
 
+from cpython.pycapsule cimport PyCapsule_New
 from libc.string cimport memcpy, memset
 
 import numpy as np
@@ -145,6 +146,9 @@ cdef class Network:
             l.first_task, l.by_block = tasks, l.form == CE_WINOGRAD and ce_shares(l) < FEWEST_TASKS
             tasks += ce_shares(l) * (l.outputs // CE_BLOCK if l.by_block else 1)
         self.crew.layers[self.crew.count].first_task, self.rows, self.columns = tasks, rows, columns
+
+    def crew_capsule(self):
+        return PyCapsule_New(&self.crew, "ce_crew", NULL)
 
     def rouse(self):
         ce_rouse(&self.crew)

@@ -2,6 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from cathedge_kernels._network import Network
 from cathedge_kernels.opening import Opening
 from cathedge_kernels.records import Records
 
@@ -29,7 +30,7 @@ class Window:
 
     @property
     def candidates(self) -> Records: ...
-    def match(self, queries: Records) -> Records:
+    def match(self, queries: Records, network: Network | None = None) -> Records:
         """Builds, shortlists, refines and scores hypotheses: (queries, MAX_MATCHES), of which some are `used`."""
 
     def hypotheses(self, query: Records, segment: int) -> NDArray[Any]:

@@ -1,11 +1,22 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """The CPU driver of the hypothesis arithmetic. Arguments are checked here; the headers trust them."""
 
-from libc.stdlib cimport free, malloc
+from cpython.pycapsule cimport PyCapsule_GetPointer
 
 import numpy as np
 
 from cathedge_kernels import records
+
+cdef extern from "crew.h" nogil:
+    ctypedef struct ce_crew:
+        pass
+    void ce_share(ce_crew *, void (*)(void *, int) noexcept nogil, void *, int)
+
+cdef struct Batch:
+    const ce_window *window
+    const ce_query *queries
+    ce_seed *seeds
+    ce_match *matches
 
 if (records.PEAKS.itemsize, records.QUERY.itemsize, records.MATCH.itemsize) != (
     sizeof(ce_peaks), sizeof(ce_query), sizeof(ce_match)
@@ -76,6 +87,11 @@ cdef void match_one(const ce_window *w, const ce_query *q, ce_seed *seeds, ce_ma
             ce_finish_match(w, q, matches + slot)
 
 
+cdef void match_in_batch(void *shared, int index) noexcept nogil:
+    cdef Batch *b = <Batch *>shared
+    match_one(b.window, b.queries + index, b.seeds + index * CE_MAX_SEEDS, b.matches + index * CE_MAX_MATCHES)
+
+
 cdef class Window:
     def __init__(self, picture, maps, reach, traits, opening):
         height, width = picture.shape
@@ -110,18 +126,20 @@ cdef class Window:
     def candidates(self):
         return self.peaks["items"][0, :self.window.peaks.count]
 
-    def match(self, queries):
-        cdef const ce_query *first = checked(queries)
-        matches = np.zeros((len(queries), CE_MAX_MATCHES), records.MATCH)
-        cdef ce_match *out = <ce_match *>address(matches)
+    def match(self, queries, network=None):
+        cdef Batch batch = Batch(&self.window, checked(queries), NULL, NULL)
         cdef int index, count = len(queries)
-        cdef ce_seed *seeds = <ce_seed *>malloc(CE_MAX_SEEDS * sizeof(ce_seed))
-        if not seeds:
-            raise MemoryError
+        matches, seeds = np.zeros((count, CE_MAX_MATCHES), records.MATCH), np.empty(count * CE_MAX_SEEDS, records.SEED)
+        batch.matches, batch.seeds = <ce_match *>address(matches), <ce_seed *>address(seeds)
+        cdef ce_crew *crew = NULL
+        if network is not None and count > 1:
+            crew = <ce_crew *>PyCapsule_GetPointer(network.crew_capsule(), "ce_crew")
         with nogil:
-            for index in range(count):
-                match_one(&self.window, first + index, seeds, out + index * CE_MAX_MATCHES)
-        free(seeds)
+            if crew:
+                ce_share(crew, match_in_batch, &batch, count)
+            else:
+                for index in range(count):
+                    match_in_batch(&batch, index)
         return matches
 
     def hypotheses(self, query, int segment):

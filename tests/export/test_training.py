@@ -8,6 +8,7 @@ from cathedge.inference.preprocess import normalise
 from cathedge_export.detector.examples import CROP_PX, lesson, simulated_example
 from cathedge_export.fluoro.anatomy import made_up_chest
 from cathedge_kernels._window import Window
+from cathedge_kernels.opening import Opening
 from support import assert_refused, cathedge, clip
 
 BACKGROUNDS = [made_up_chest(np.random.default_rng(0))]
@@ -22,7 +23,7 @@ def test_targets_lie_on_the_electrodes_however_the_crop_is_turned():
     for _ in range(60):
         one = lesson(rng, draw(rng))
         maps, traits = np.nan_to_num(one.maps, nan=0.5), np.nan_to_num(one.traits)
-        found = Window(one.picture[0], maps, reach_of(maps), traits, (0, 0, CROP_PX - 1, CROP_PX - 1)).candidates
+        found = Window(one.picture[0], maps, reach_of(maps), traits, Opening(0, 0, CROP_PX - 1, CROP_PX - 1)).candidates
         x, y = found["at"][found["electrode"] == 1].round().astype(int).T
         darker += (one.picture[0, y, x] < 0).tolist()
         assert (maps[Map.TIP] <= maps[Map.ELECTRODE]).all()

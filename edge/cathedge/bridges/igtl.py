@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from cathedge.bridges import igtl_messages
 from cathedge.client.aio import AsyncSubscriber
@@ -27,7 +27,7 @@ class Bridge:
         self._newest: dict[str, bytes] = {}
 
     async def serve(self, listening: socket.socket) -> None:
-        async with await asyncio.start_server(self._attend, sock=listening):
+        with closing(await asyncio.start_server(self._attend, sock=listening)):
             await asyncio.gather(self._tracks(), self._poses(), self._previews())
 
     def _time_s(self, message: OfPicture | None) -> float:
@@ -75,7 +75,7 @@ class Bridge:
 
         ignoring = asyncio.create_task(ignore_requests())
         try:
-            with suppress(OSError, asyncio.TimeoutError):
+            with suppress(OSError, asyncio.TimeoutError, asyncio.CancelledError):
                 while not transport.is_closing():
                     await client.changed.wait()
                     client.changed.clear()

@@ -26,9 +26,10 @@ _NEIGHBOURS = np.ones((3, 3), np.uint8)
 @dataclass(frozen=True, slots=True)
 class HostDetection:
     window: Window
+    network: Network | None = None  # lends its threads
 
     def match(self, queries: Records) -> Records:
-        return self.window.match(queries)
+        return self.window.match(queries, self.network)
 
     def score(self, query: Records, hypotheses: Points) -> Floats:
         return self.window.score(query, hypotheses, 0, hypotheses.shape[1] - 1)
@@ -74,7 +75,7 @@ class CpuBackend:
         shown = normalise(picture)
         maps, traits = self._run(shown) if shown.size <= _TILE_PX**2 else self._run_in_tiles(shown)
         window, self.detected_us = Window(shown, maps, reach_of(maps), traits, opening), now_us()
-        return HostDetection(window)
+        return HostDetection(window, self._network)
 
     def _run(self, shown: Floats) -> tuple[Floats, Floats]:
         maps, traits = self._network.run(shown)
@@ -88,7 +89,6 @@ class CpuBackend:
         for top in range(0, rows, core):
             for left in range(0, columns, core):
                 y, x = max(top - _OVERLAP_PX, 0), max(left - _OVERLAP_PX, 0)
-                self._network.rouse()
                 tile = np.ascontiguousarray(shown[y : top + core + _OVERLAP_PX, x : left + core + _OVERLAP_PX])
                 for whole, part, stride in zip(
                     (maps, traits), self._run(tile), (MAP_STRIDE, TRAIT_STRIDE), strict=True

@@ -1,9 +1,11 @@
 """The pipeline by itself: from a decoded video frame to its message."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from msgspec import structs
 
@@ -52,7 +54,10 @@ def _percentile(bench: Bench, scenes: list[Clip], catheters: int = 1, percent: i
 
 
 def _peer_ms(method: methods.Method, scenes: list[Clip], pictures: int = _PICTURES) -> float:
-    return float(np.median([answer.ms for clip in scenes for answer in itertools.islice(method(clip), 1, pictures)]))
+    cv2.setNumThreads(len(os.sched_getaffinity(0)))  # a peer gets every core too
+    times_ms = [answer.ms for clip in scenes for answer in itertools.islice(method(clip), 1, pictures)]
+    cv2.setNumThreads(1)
+    return float(np.median(times_ms))
 
 
 def lines(bench: Bench) -> Iterator[Line]:

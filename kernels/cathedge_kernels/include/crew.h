@@ -1,4 +1,4 @@
-/* Sharing a network's tasks among threads. The caller works too, and never waits for a helper that has not begun. */
+/* Sharing a network's layers, or other tasks, among threads. The caller works too, and never waits for a helper that has not begun. */
 #ifndef CATHEDGE_CREW_H
 #define CATHEDGE_CREW_H
 
@@ -18,8 +18,10 @@ typedef struct {
     int count, helper_count, avoided, owner;
     pthread_t helpers[CE_MOST_HELPERS];
     cpu_set_t cores;
+    void (*job)(void *, int); /* if set, the tasks are calls of this, in any order, and not layers */
+    void *its_data;
     sem_t wake;
-    atomic_int leaving;
+    atomic_int leaving, roused;
     char apart[64];
     atomic_int untaken, done; /* counted down, so that a helper left over from the last run takes nothing */
     atomic_int taken[2][CE_MOST_LAYERS];
@@ -33,6 +35,11 @@ static void ce_await(ce_crew *crew, int tasks) {
 /* The caller takes each layer from the top and the helpers from the bottom, so that rows stay in one core's cache. */
 static void ce_work(ce_crew *crew, int helping) {
     for (int left; (left = atomic_fetch_sub(&crew->untaken, 1)) > 0;) {
+        if (crew->job) {
+            crew->job(crew->its_data, left - 1);
+            atomic_fetch_add(&crew->done, 1);
+            continue;
+        }
         int task = crew->layers[crew->count].first_task - left;
         const ce_layer *layer = crew->layers;
         while (layer[1].first_task <= task) layer++;
@@ -54,6 +61,7 @@ static void *ce_help(void *its_crew) {
     while (!atomic_load(&crew->leaving)) {
         if (sem_wait(&crew->wake)) continue;
         for (long until = ce_nanoseconds() + CE_PATIENCE_NS; atomic_load(&crew->untaken) <= 0 && ce_nanoseconds() < until;) continue;
+        atomic_store(&crew->roused, 0);
         ce_work(crew, 1);
     }
     return NULL;
@@ -71,6 +79,7 @@ static void ce_hire(ce_crew *crew, int helpers) {
 static int ce_helpers(const ce_crew *crew) { return crew->owner == getpid() ? crew->helper_count : 0; /* none after a fork */ }
 
 static void ce_rouse(ce_crew *crew) {
+    if (atomic_exchange(&crew->roused, 1)) return;
     int helpers = ce_helpers(crew), core = sched_getcpu();
     for (int helper = 0; helper < helpers; helper++) {
         if (core != crew->avoided) { /* Linux would wake it on the caller's own core rather than on a sleeping one */
@@ -83,13 +92,19 @@ static void ce_rouse(ce_crew *crew) {
     crew->avoided = core;
 }
 
-static void ce_run(ce_crew *crew) {
-    int tasks = crew->layers[crew->count].first_task;
-    memset(crew->taken, 0, sizeof(crew->taken));
+static void ce_share(ce_crew *crew, void (*job)(void *, int), void *its_data, int tasks) {
+    crew->job = job, crew->its_data = its_data;
     atomic_store(&crew->done, 0);
+    int waited_for = atomic_load(&crew->roused);
     atomic_store(&crew->untaken, tasks);
+    if (!waited_for) ce_rouse(crew);
     ce_work(crew, 0);
     ce_await(crew, tasks);
+}
+
+static void ce_run(ce_crew *crew) {
+    memset(crew->taken, 0, sizeof(crew->taken));
+    ce_share(crew, NULL, NULL, crew->layers[crew->count].first_task);
 }
 
 static void ce_dismiss(ce_crew *crew) {
