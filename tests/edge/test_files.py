@@ -1,6 +1,7 @@
 """Sources as users have them, and as they get damaged."""
 
 import re
+import subprocess
 
 import av
 import cv2
@@ -11,8 +12,10 @@ from pydicom.uid import RLELossless, XRayAngiographicImageStorage
 
 from cathedge.capture.opening import open_source
 from cathedge.errors import InputError
+from cathedge.latency.pattern import Pattern
 from cathedge.movie import writing_movie
-from support import SHARED, clip, needs_shared
+from cathedge_export.evaluation.soak import resident_mb
+from support import CATHEDGE, SHARED, clip, needs_shared
 
 
 def read(path, fps=None):
@@ -177,3 +180,14 @@ def test_a_playlist_cannot_reach_other_files(tmp_path):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mkv\n")
     with pytest.raises(InputError):
         read(tmp_path / "list.mp4")
+
+
+@pytest.mark.extras
+def test_an_hour_of_video_streams_in_constant_memory(tmp_path):
+    pattern = Pattern([frame.picture for frame in clip().frames[:4]], (96, 96))
+    with writing_movie(tmp_path / "hour.mp4", quality=26) as add:
+        for index in range(3600 * 3):
+            add(pattern.frame(index), index / 3)
+    with subprocess.Popen([*CATHEDGE, "track", tmp_path / "hour.mp4"], stdout=subprocess.PIPE) as process:
+        sizes = [resident_mb(process.pid) for index, _ in enumerate(process.stdout) if index in (2500, 10_000)]
+    assert sizes[1] < 1.02 * sizes[0]

@@ -11,8 +11,8 @@ from cathedge.pose.fan import Fan, plane_points
 _DOPPLER = 110  # saturation; a tinted grey scale stays under it
 _DOPPLER_SHARE = 0.004
 _SHAPE = (48, 24)
-_ZOOMS = 1.035 ** np.array([step for step in range(-14, 15) if abs(step) != 1])
-_ROWS = np.minimum(((np.arange(4, 30) + 0.5)[None] * _ZOOMS[:, None] * 4).astype(int), 4 * _SHAPE[0] - 1)
+_STEPS = np.arange(-12, 13)  # of 2.5% each; a heartbeat can pass for up to two
+_ROWS = np.minimum((4 * np.outer(1.025**_STEPS, np.arange(4, 36) + 0.5)).astype(int), 4 * _SHAPE[0] - 1)
 
 
 def shows_doppler(frame: Frame, screen: Screen, fan: Fan) -> bool:
@@ -32,11 +32,11 @@ class DepthWatch:
 
     def changed(self, unfolded: Picture) -> bool:
         coarse = cv2.resize(unfolded.astype(np.float32), _SHAPE[::-1], interpolation=cv2.INTER_AREA)
-        now = cv2.resize(coarse - cv2.blur(coarse, (1, 7)), None, fx=1, fy=4)
+        now = cv2.resize(np.tanh((coarse - cv2.blur(coarse, (1, 7))) / 6), None, fx=1, fy=4)  # faint tissue counts too
         last, self._last = self._last, now
         if last is None:
             return False
-        still = int(np.flatnonzero(_ZOOMS == 1)[0])
-        a, b = last[_ROWS].reshape(len(_ZOOMS), -1), now[_ROWS[still]].ravel()
+        a, b = last[_ROWS].reshape(len(_STEPS), -1), now[_ROWS[_STEPS == 0]].ravel()
         likeness = a @ b / np.sqrt(np.einsum("ij,ij->i", a, a) * (b @ b) + 1e-6)
-        return bool(likeness.max() > 0.7 and 1 - likeness.max() < 0.4 * (1 - likeness[still]))
+        best, unstretched = likeness.argmax(), likeness[np.abs(_STEPS) <= 1].max()
+        return bool(abs(_STEPS[best]) > 2 and likeness[best] > max(0.4, 1 - 0.75 * (1 - unstretched)))

@@ -17,12 +17,12 @@ _SHAFT = np.array([0.0, 0.0, 1.0])
 class Motion:
     """Drifts are per square root of a second."""
 
-    shift_mm: float = 2.5
+    shift_mm: float = 3.5
     bend: float = math.radians(3)
     turn: float = math.radians(4)
     turn_rate: float = math.radians(40)
-    memory_s: float = 0.3  # pictures nearer in time repeat each other's mistakes
-    surprise: float = 4.0  # the mean squared error, in sigmas, of a picture that disagrees
+    memory_s: float = 0.2  # pictures nearer in time repeat each other's mistakes
+    surprise: float = 7.0  # the mean squared error, in sigmas, of a picture that disagrees
     patience_s: float = 0.3  # after so long a disagreement, the catheter has really moved
     gap_s: float = 1.0  # after so long without a picture, it may be anywhere
     settling_s: float = 2.0

@@ -22,8 +22,9 @@ from cathedge.protocol.commands import Command
 from cathedge.protocol.kinds import ICE_LANE, LearnedFrom, PoseState, SourceState
 from cathedge.protocol.messages import Pose
 
-_LEAST_BELIEF = 0.5  # that a picture is ICE
-_WARY_S = 0.4  # nothing is valid for this long after a picture that was refused
+_LEAST_BELIEF = 0.5, 0.75  # that this picture is ICE, and that those of late were: a flip lasts
+_LATELY_S = 0.6
+_WARY_S = 0.39  # nothing is valid for this long after a picture that was refused
 _WIDEST_MM, _WIDEST_DEG = 12.0, 20.0  # of the sigmas of a valid pose
 _MOST_BOOKMARKS = 32
 
@@ -41,6 +42,7 @@ class PosePipeline:
         self._filter, self._depth = PoseFilter(self._manifest.calibration), DepthWatch()
         self._fan: Fan | None = None
         self._refused, self._refused_s = PoseState.NO_FAN, -math.inf
+        self._lately, self._seen_s = np.zeros(len(Showing)), -math.inf
         self._bookmarks: dict[str, Floats] = {}
         self._view: str | None = None
         self._said: Pose | None = None
@@ -118,7 +120,10 @@ class PosePipeline:
         self.answer, new_depth = read_answer(numbers), self._depth.changed(unfolded)
         if shows_doppler(arrival.frame, self._screen, self._fan):
             return PoseState.COLOUR
-        if (showing := self.answer.showing)[Showing.ICE] < _LEAST_BELIEF:
+        step_s, self._seen_s = arrival.frame.time_s - self._seen_s, arrival.frame.time_s
+        self._lately += (self.answer.showing - self._lately) * min(abs(step_s) / _LATELY_S, 1.0)
+        if (np.array([self.answer.showing[Showing.ICE], self._lately[Showing.ICE]]) < _LEAST_BELIEF).any():
+            showing = self.answer.showing + self._lately
             return PoseState.MIRRORED if showing[Showing.MIRRORED] > showing[Showing.OTHER] else PoseState.NOT_ICE
         return PoseState.NEW_DEPTH if new_depth else None
 

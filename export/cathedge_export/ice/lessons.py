@@ -1,6 +1,7 @@
 """Endless training batches from the simulator, on the CPU or on a GPU."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from cathedge_export.ice.network import CELLS, Shape
 from cathedge_export.ice.patients import FOR_TRAINING, draw_patients
 
 _POSES_OF_A_PATIENT = 4
-_ANY_TURN = 0.1  # of the poses, so that a catheter that faces away from the left heart is not taken for one in range
+_ANY_TURN = 0.07  # of the poses, so that a catheter that faces away from the left heart is not taken for one in range
 _MIRRORED, _FROM_OUTSIDE, _NO_HEART = 0.04, 0.04, 0.03
 _SCREENS = 48
 _KEPT_PICTURES = 40_000
@@ -153,7 +154,10 @@ def lessons(hearts: Hearts, shape: Shape, size: int, seed: int, steps: range, de
 def reused(fresh: Iterator[Batch], size: int, seed: int) -> Iterator[Batch]:
     """Fills each batch up to `size` with earlier pictures: on a CPU, drawing one costs more than learning from it."""
     generator, count, kept = torch.Generator().manual_seed(seed), 0, list[Tensor]()
-    for batch in fresh:
+    drawing = ThreadPoolExecutor(1)
+    drawn = drawing.submit(next, fresh, None)
+    while batch := drawn.result():
+        drawn = drawing.submit(next, fresh, None)
         parts = [batch.greys.round().byte(), *astuple(batch)[1:]]
         kept = kept or [part.new_empty((_KEPT_PICTURES, *part.shape[1:])) for part in parts]
         new, count = torch.arange(count, count + len(batch.greys)) % _KEPT_PICTURES, count + len(batch.greys)

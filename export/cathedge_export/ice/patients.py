@@ -26,7 +26,7 @@ class Variety:
 
 
 AS_LABELLED = Variety()
-FOR_TRAINING = Variety(size=0.15, stretch=0.08, warp_mm=2.4, swell_mm=1.3, mixed=0.7)
+FOR_TRAINING = Variety(size=0.14, stretch=0.06, warp_mm=1.8, swell_mm=1.1, mixed=0.7)
 
 
 @dataclass(frozen=True, slots=True)
