@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _CHECK_US = 20_000  # a new picture can bring a deadline forward, and a fault can come at any time
 _HEALTH_US = 1_000_000
+_YIELDING = 6  # much more, and a busy machine could starve the thread while it holds the interpreter
 _SWITCH_S = 2e-4  # how long X-ray may have to wait for the interpreter while another thread has it
 
 
@@ -146,7 +147,7 @@ class Service:
         def guarded() -> None:
             try:
                 if yields:
-                    os.nice(19)  # on Linux this holds for the calling thread alone
+                    os.nice(_YIELDING)  # on Linux this holds for the calling thread alone
                 work()
             except BaseException as error:
                 self._failures.append(error)

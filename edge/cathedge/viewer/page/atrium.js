@@ -29,7 +29,7 @@ export class Atrium {
   }
 
   draw(pose) {
-    const pen = fresh(this.canvas), { clientWidth: width, clientHeight: height } = this.canvas, scale = height / 115;
+    const pen = fresh(this.canvas), { clientWidth: width, clientHeight: height } = this.canvas, scale = height / 140;
     const flat = ([x, y, z]) => {
       const [right, away] = [(x - 8) * Math.cos(this.turn) - (y - 12) * Math.sin(this.turn), (x - 8) * Math.sin(this.turn) + (y - 12) * Math.cos(this.turn)];
       return [width / 2 + right * scale, height / 2 - ((z + 8) * Math.cos(this.tilt) + away * Math.sin(this.tilt)) * scale];

@@ -110,7 +110,7 @@ function listCatheters(tracks) {
   rows.forEach(([, valid, state, count], index) => {
     const item = $("catheters").children[index];
     item.className = valid ? "" : "invalid";
-    item.querySelector("small").textContent = `${valid ? "✓ tracking" : `✕ ${state.toUpperCase()}`}${count ? `, ${count} electrodes` : ""}`;
+    item.querySelector("small").textContent = valid ? `✓ ${count} electrodes` : `✕ ${state.toUpperCase()}`;
   });
 }
 
@@ -143,7 +143,8 @@ function render() {
   Object.assign(document.body.dataset, { state, drawn: catheters.length });
   document.body.classList.toggle("review", Boolean(review));
   write("state", STATES[state][0]);
-  write("banner", STATES[state][1]);
+  const lost = state === "live" ? tracks.catheters.filter((one) => one.state === "lost").map((one) => one.name) : [];
+  write("banner", lost.length ? `? LOST: ${lost.join(", ")}` : STATES[state][1]);
   const aside = preview?.setup ? "Set-up mode: the whole screen is shown." : tracks && !preview ? "No picture: run the service with --preview." : "";
   write("why", now.problem ?? now.status?.lanes[$("lane").value]?.fault ?? aside);
   picture.draw({
