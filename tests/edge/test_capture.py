@@ -149,3 +149,12 @@ def test_only_possible_stamps_are_believed():
         (second + 95, second + 99),
     ]
     assert [stamps.checked(*pair) - second for pair in given] == [0, 40, 70, 90, 95]
+
+
+@pytest.mark.parametrize("side", [48, 128, 191])
+def test_small_pictures_are_new_too(side):
+    gate = Gate()
+    pictures = [frame.picture[200 : 200 + side, 200 : 200 + side] for frame in clip().frames]
+    assert [gate.judge(picture) for picture in pictures for _ in range(2)] == [Novelty.NEW, Novelty.REPEAT] * len(
+        pictures
+    )

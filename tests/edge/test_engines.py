@@ -90,7 +90,7 @@ def test_the_gpu_back_end_tracks_as_the_cpu_does(shim, bundle, backend):
 
 
 def test_the_pose_network_is_checked_on_the_gpu_back_end(shim, pose_bundle, network):
-    device, grey = EmulatedDevice(shim), clip().frames[0].picture[:128, :96].copy()
+    device, grey = EmulatedDevice(shim), clip().frames[0].picture[: network.shape[0], : network.shape[1]].copy()
     gpu = GpuNetwork(device, OnnxRunners(device, "CPUExecutionProvider"), pose_bundle.network)
     assert gpu.choice == "pose-fp16"
     np.testing.assert_allclose(gpu(grey), network(grey), atol=0.05, rtol=0.03)
@@ -126,7 +126,7 @@ def test_every_engine_builds_without_a_gpu_and_is_marked_unchecked(tmp_path):
     done = cathedge("engines", "build", "--out", tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 0, done.stderr
     engines = sorted(tmp_path.glob("*.engine"))
-    assert len(engines) == 3 * len(SIDES) == done.stdout.count(": unchecked")
+    assert len(engines) == 3 * len(SIDES) + 2 == done.stdout.count(": unchecked")
     assert all(engine.stat().st_size > 10_000 for engine in engines)
     assert {json.loads(engine.with_suffix(".json").read_text())["checked"] for engine in engines} == {False}
 

@@ -12,7 +12,6 @@ from pydicom.uid import RLELossless, XRayAngiographicImageStorage
 
 from cathedge.capture.opening import open_source
 from cathedge.errors import InputError
-from cathedge.latency.pattern import Pattern
 from cathedge.movie import writing_movie
 from cathedge_export.evaluation.soak import resident_mb
 from support import CATHEDGE, SHARED, clip, needs_shared
@@ -184,10 +183,11 @@ def test_a_playlist_cannot_reach_other_files(tmp_path):
 
 @pytest.mark.extras
 def test_an_hour_of_video_streams_in_constant_memory(tmp_path):
-    pattern = Pattern([frame.picture for frame in clip().frames[:4]], (96, 96))
-    with writing_movie(tmp_path / "hour.mp4", quality=26) as add:
+    rng, anatomy = np.random.default_rng(0), np.add.outer(np.arange(96), np.arange(96)).astype(np.uint8) // 2 + 60
+    with writing_movie(tmp_path / "hour.mp4", quality=8) as add:
         for index in range(3600 * 3):
-            add(pattern.frame(index), index / 3)
-    with subprocess.Popen([*CATHEDGE, "track", tmp_path / "hour.mp4"], stdout=subprocess.PIPE) as process:
-        sizes = [resident_mb(process.pid) for index, _ in enumerate(process.stdout) if index in (2500, 10_000)]
+            add(anatomy + cv2.blur(rng.integers(40, size=(96, 96), dtype=np.uint8), (2, 2)), index / 3)
+    command = [*CATHEDGE, "track", tmp_path / "hour.mp4", "--mm-per-px", "0.33"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        sizes = [resident_mb(process.pid) for count, _ in enumerate(process.stdout) if count in (2500, 10_000)]
     assert sizes[1] < 1.02 * sizes[0]

@@ -192,14 +192,18 @@ def test_each_preset_exports_and_builds(preset):
 
     torch.manual_seed(0)
     shape = PRESETS[preset].shape
-    model = exporting.to_onnx(PoseNetwork(shape))
-    network, grey = (
-        exporting.from_onnx(model),
-        np.random.default_rng(0).integers(256, size=(shape.samples, shape.beams), dtype=np.uint8),
-    )
+    trained = PoseNetwork(shape, PRESETS[preset].frugal)
+    trained(
+        255 * torch.rand(2, 1, shape.samples, shape.beams)
+    ) if preset == "default" else None  # moves the batch norms
+    grey = np.random.default_rng(0).integers(256, size=(shape.samples, shape.beams), dtype=np.uint8)
+    before = trained.eval()(torch.tensor(grey[None, None]).float())[0][0].detach()
+    model = exporting.to_onnx(trained)
+    network = exporting.from_onnx(model)
     with torch.no_grad():
         expected = network(torch.tensor(grey[None, None]).float())[0][0]
     np.testing.assert_allclose(CpuNetwork(model)(grey)[: answer.SHARES.start], expected, atol=1e-4)
+    np.testing.assert_allclose(expected, before, atol=0.01)  # fp16 storage
     weights = sum(one.numel() for one in network.parameters())
     assert weights == pytest.approx(85.5e6, rel=0.01) if preset == "paper" else len(model) < 25e6
     assert len(TensorRt(with_gpu=False).build(network_graph(model, half=True))) > weights

@@ -70,7 +70,7 @@ def test_the_onnx_file_is_the_network(bundle, backend):
     picture, network = clip().frames[0].picture, from_onnx(bundle.detector)
     with torch.no_grad():
         logits, traits = network(torch.from_numpy(normalise(picture))[None, None])
-    window = CpuBackend(to_onnx(network)).detect(picture, (0, 0, 511, 511)).window
+    window = CpuBackend(to_onnx(network)).detect(picture, Opening(0, 0, 511, 511)).window
     np.testing.assert_allclose(window.maps, logits[0].sigmoid(), atol=1e-4)
     np.testing.assert_allclose(window.traits, traits[0], atol=2e-3)
 

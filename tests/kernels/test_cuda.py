@@ -5,16 +5,19 @@ import platform
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import cathedge_export
 from cathedge.inference.gpu.backend import GpuBackend
 from cathedge.inference.gpu.runners import OnnxRunners
 from cathedge_export.evaluation import parity
 from cathedge_kernels.device import SIGNATURES, SOURCE
 from emulation import EmulatedDevice, compile_shim
 
+ECHO = Path(cathedge_export.__file__).parent / "ice" / "echo.cu"
 SIDE = 320
 
 
@@ -106,8 +109,8 @@ def test_the_sanitizers_catch_a_planted_fault(tmp_path, gpu, device, backend, sa
 
 
 @pytest.mark.extras
-@pytest.mark.parametrize("architecture", [87, 89, 90, 110, 120])
-def test_the_kernels_compile_without_spills(tmp_path, architecture):
+@pytest.mark.parametrize(("source", "architecture"), [*((SOURCE, sm) for sm in (87, 89, 90, 110, 120)), (ECHO, 90)])
+def test_the_kernels_compile_without_spills(tmp_path, source, architecture):
     nvcc = os.environ.get("NVCC") or shutil.which("nvcc")
     assert nvcc, "this test needs nvcc from CUDA 13"
     command = [
@@ -116,12 +119,12 @@ def test_the_kernels_compile_without_spills(tmp_path, architecture):
         f"-arch=sm_{architecture}",
         "-Xptxas=-v",
         "-Werror=all-warnings",
-        SOURCE,
+        source,
         "-o",
         tmp_path / "k",
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     spills = re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", done.stderr)
-    assert len(spills) >= len(SIGNATURES)
+    assert len(spills) >= source.read_text().count("__global__")
     assert set(spills) == {("0", "0")}

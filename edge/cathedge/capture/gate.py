@@ -14,6 +14,7 @@ from cathedge.capture.source import Frame
 
 _REMEMBERED = 2048  # pictures: over a minute at 30 a second
 _SKETCH = 1024
+_NARROWEST = 192  # a tile needs three blocks across to show any grain
 
 
 class Novelty(Enum):
@@ -51,8 +52,8 @@ class Gate:
         self._count = 0
 
     def judge(self, picture: Picture) -> Novelty:
-        if picture.shape[1] < 64:
-            picture = picture.repeat(64, axis=1)
+        if picture.shape[1] < _NARROWEST:
+            picture = picture.repeat(-(-_NARROWEST // picture.shape[1]), axis=1)
         now, before = _pixels.sample(picture), self._last
         comparable = before is not None and before.shape == now.shape
         if (

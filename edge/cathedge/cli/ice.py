@@ -24,7 +24,7 @@ def train_pose(
     hearts: HeartsFolder = None,
     subjects: Subjects = None,
     preset: Annotated[
-        str, Option(metavar="NAME", help="default, small, paper, paper-heads, or fine-tune (as --subjects does).")
+        str, Option(metavar="NAME", help="default, paper-heads, paper, large, or fine-tune (as --subjects does).")
     ] = "default",
     hold_out: Annotated[
         list[str] | None, Option(metavar="NAME", help="A subject to calibrate and measure on; repeat it for more.")

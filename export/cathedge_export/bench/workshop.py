@@ -54,7 +54,7 @@ def _with_torch(bench: Bench, network: CpuNetwork) -> Iterator[Line]:
     yield Line("the pose network in ONNX Runtime", ms, "ms", "ViT-B/16", papers_ms, 1 / 10)
 
     recipe, chests = training.Recipe(1, bench.many(128, 16)), stages.with_made_up_chests([], bench.seed)
-    small = pose_training.PRESETS["small"]
+    small = pose_training.PRESETS["default"]
     small = replace(small, pictures=small.batch * bench.many(6))
     with redirect_stdout(io.StringIO()):
         (detector_ms,) = median_ms(1, lambda: stages.train_detector(recipe, chests, bench.scratch))
@@ -68,5 +68,5 @@ def _with_torch(bench: Bench, network: CpuNetwork) -> Iterator[Line]:
         )
     yield Line("training the detector, for each picture", detector_ms / (recipe.examples * recipe.passes))
     yield Line(
-        "training the small pose network, for each fresh picture", 1000 * (time.perf_counter() - began) / small.pictures
+        "training the pose network, for each fresh picture", 1000 * (time.perf_counter() - began) / small.pictures
     )

@@ -45,7 +45,7 @@ def from_hearts(
 ) -> PoseManifest:
     """Fine-tuning on one heart holds nothing out, and keeps the calibration."""
     kept, held = (hearts.names, []) if start and len(hearts.names) == 1 else split(hearts.names, hold_out, 7)
-    (network, recipe), device = _begin(recipe, start), best_device()
+    (network, recipe), device = _begin(recipe, start, kept), best_device()
 
     def batches(steps: range) -> Iterator[Batch]:
         size = max(recipe.batch // _REUSE, 1) if recipe.frugal else recipe.batch
@@ -63,7 +63,7 @@ def from_subjects(
 ) -> PoseManifest:
     """A quarter of each batch stays simulated, as only the simulator shows what is not ICE."""
     kept, held = split([one.name for one in subjects], hold_out, 4)
-    (network, recipe), device = _begin(recipe, start), best_device()
+    (network, recipe), device = _begin(recipe, start, kept), best_device()
     shape, simulated = (recipe.shape.samples, recipe.shape.beams), max(recipe.batch // 4, 1)
     samples = (
         (unfold(s.picture, s.fan, shape), s.atrium_from_transducer, s.depth_mm)
@@ -92,11 +92,12 @@ def from_subjects(
     return finish(to_onnx(network), start, note, [], held_trials, LearnedFrom.REAL, out)
 
 
-def _begin(recipe: Recipe, start: PoseBundle | None) -> tuple[PoseNetwork, Recipe]:
+def _begin(recipe: Recipe, start: PoseBundle | None, subjects: list[str]) -> tuple[PoseNetwork, Recipe]:
     cv2.setNumThreads(1)
     torch.manual_seed(recipe.seed)
     network = from_onnx(start.network) if start else PoseNetwork(recipe.shape, recipe.frugal)
-    return network, replace(recipe, shape=network.shape)
+    data = hashlib.sha256(ascii([subjects, start and start.manifest.sha256]).encode()).hexdigest()
+    return network, replace(recipe, shape=network.shape, data=data)
 
 
 def finish(

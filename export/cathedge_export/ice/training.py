@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from msgspec import structs
 
 from cathedge.errors import InputError
 from cathedge.files import replacing
@@ -27,16 +28,18 @@ class Recipe:
     frugal: bool = False  # for a CPU: pictures are used again, the stem has batch norm, and Muon takes the steps
     minutes: float | None = None  # the schedule is shortened to end by then
     seed: int = 0
+    data: str = ""  # tells one set of subjects and starting weights from another
 
 
 FINE_TUNE = "fine-tune"
+_SHIPPED = Recipe(Shape(64, 48, 128, 3, patch=8), 700_000, 96, 3e-3, frugal=True)
 PRESETS = {
-    "default": Recipe(Shape(), 30_000_000, 1024, 1.5e-3),
-    "small": Recipe(Shape(64, 48, 128, 3, patch=8), 700_000, 96, 3e-3, frugal=True),
-    "paper-heads": Recipe(Shape(paper_heads=True), 30_000_000, 1024, 1.5e-3),
+    "default": _SHIPPED,
+    "paper-heads": replace(_SHIPPED, shape=structs.replace(_SHIPPED.shape, paper_heads=True)),
     # The paper names no optimiser or rate.
     "paper": Recipe(Shape(224, 224, 768, 12, stem=False, paper_heads=True), _PAPER_SAMPLES * _PAPER_EPOCHS, 16, 5e-5),
-    FINE_TUNE: Recipe(Shape(), 60_000, 32, 1e-4),
+    "large": Recipe(Shape(), 30_000_000, 1024, 1.5e-3),
+    FINE_TUNE: Recipe(_SHIPPED.shape, 60_000, 32, 1e-4),
 }
 
 
@@ -86,8 +89,10 @@ def train(
     done, spent_s = 0, 0.0
     if checkpoint.exists():
         saved = torch.load(checkpoint, device)
-        if saved["shape"] != repr(recipe.shape):
-            raise InputError(f"{checkpoint}: is from another preset; choose another folder, or delete it")
+        if saved["run"] != (repr(recipe.shape), recipe.data):
+            raise InputError(
+                f"{checkpoint}: is from another preset or other subjects; choose another folder, or delete it"
+            )
         network.load_state_dict(saved["network"])
         optimiser.load_state_dict(saved["optimiser"])
         done, spent_s = saved["steps"], saved["seconds"]
@@ -119,7 +124,11 @@ def train(
         now = time.monotonic()
         done, spent_s, stepped = done + 1, spent_s + now - (stepped or now), now  # the first step compiles
         if now - saved_at > _CHECKPOINT_S or progress() >= 1:
-            state = {"network": network.state_dict(), "optimiser": optimiser.state_dict(), "shape": repr(recipe.shape)}
+            state = {
+                "network": network.state_dict(),
+                "optimiser": optimiser.state_dict(),
+                "run": (repr(recipe.shape), recipe.data),
+            }
             with replacing(checkpoint) as draft:
                 torch.save(state | {"steps": done, "seconds": spent_s}, draft)
             mm, degrees = torch.stack(errors).mean(0).tolist()
