@@ -21,7 +21,7 @@ from cathedge.tracking.sighting import Exposure
 from cathedge.tracking.track import Report
 from cathedge.tracking.tracker import Tracker
 
-_HISTORY_BYTES = 32 << 20  # of recent pictures, which a command may name
+_HISTORY_BYTES, _HISTORY_PICTURES = 32 << 20, 512  # of recent pictures, which a command may name
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +157,7 @@ class Pipeline:
 
     def _remember(self, index: int, exposure: Exposure) -> None:
         self._exposure = self._history[index] = exposure
-        while len(self._history) > max(_HISTORY_BYTES // exposure.picture.size, 2):
+        while len(self._history) > min(max(_HISTORY_BYTES // exposure.picture.size, 2), _HISTORY_PICTURES):
             self._history.popitem(last=False)
 
     def _picture(self, frame: int | None) -> Exposure:

@@ -147,6 +147,7 @@ def check_a_catheter_is_tracked_through_the_loopback():
 
 
 def check_latency_is_measured_through_the_loopback():
+    subprocess.run(["busybox", "ip", "link", "set", "lo", "up"], check=True)
     v4l2("-c", "loop_video=1")
     cable = ["--output", "/dev/video1", "--grabber", "/dev/video0", "--fps", "1", "--seconds", "5", "--trials", "0"]
     done = subprocess.run([sys.executable, "-B", "-m", "cathedge", "latency", *cable, "--json", "/tmp/latency.json"])

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cathedge.profile import Profile
 
 app = Typer()
-_SCENE = "plain,seed=9,side=768,fps=15,pictures=20"
+_SCENE = "plain,seed=9,side=512,fps=15,pictures=16"
 
 
 def _played(profile: "Profile", output: str | None, grabber: str | None, plan: "Plan") -> "Measures":
@@ -24,7 +24,7 @@ def _played(profile: "Profile", output: str | None, grabber: str | None, plan: "
     from cathedge.cli import setup
     from cathedge.latency import outputs, playing
     from cathedge.latency.measures import Measures
-    from cathedge.latency.pattern import Pattern
+    from cathedge.latency.pattern import FIELD_MM, Pattern
     from cathedge.pipeline import Job
     from cathedge_export.fluoro.sources import film, parse
 
@@ -44,7 +44,7 @@ def _played(profile: "Profile", output: str | None, grabber: str | None, plan: "
     else:
         shown = loop = outputs.SoftwareLoop()
         source, path = loop.source(), "software loop, with no cable or grabber"
-    pictures = [frame.picture for frame, _ in film(parse(_SCENE))]
+    pictures = [frame.picture for frame, _ in film(parse(f"{_SCENE},mm_per_px={FIELD_MM / 512}"))]
     with playing.own_box(source, lambda: setup.pipeline_for(profile, Job()), plan.inject_ms) as ear:
         shown = shown or outputs.Window(int(display))
         path += f"; a simulated {shown.size[0]}x{shown.size[1]} pattern at {plan.fps:g} a second"

@@ -8,7 +8,7 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -53,32 +53,47 @@ class SoftwareLoop:
 
 
 class VideoOutput:
-    """A single-planar V4L2 output, at the size that it is set to."""
+    """A single-planar V4L2 output, at the size that it is set to. It streams, as not every driver takes write()."""
 
-    _FORMAT = struct.Struct("I4xII4sII180x")  # struct v4l2_format on a 64-bit machine
-    _GET, _SET, _OUTPUT, _PROGRESSIVE = 0xC0D05604, 0xC0D05605, 2, 1
+    # The structures v4l2_format, v4l2_requestbuffers and v4l2_buffer on a 64-bit machine, and their requests.
+    _FORMAT, _REQUEST, _BUFFER = map(struct.Struct, ("I4xII4sII180x", "III8x", "III4xI40xII4xI12x"))
+    _GET_FORMAT, _SET_FORMAT, _ALLOCATE, _START = 0xC0D05604, 0xC0D05605, 0xC0145608, 0x40045612
+    _DESCRIBE, _QUEUE, _TAKE_BACK = 0xC0585609, 0xC058560F, 0xC0585611
+    _OUTPUT, _PROGRESSIVE, _MAPPED = 2, 1, 1
 
     def __init__(self, path: Path) -> None:
         try:
-            self._device = os.open(path, os.O_RDWR)
-            _, width, height, fourcc, _, _ = self._ask(self._GET, 0, 0, b"")
-            _, width, height, self._fourcc, _, self._stride = self._ask(
-                self._SET, width, height, fourcc if fourcc == b"GREY" else b"YUYV"
-            )
+            self._device = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+            _, width, height, fourcc, _, _ = self._ask(self._GET_FORMAT, self._FORMAT, self._OUTPUT, 0, 0, b"", 0, 0)
+            wanted = self._OUTPUT, width, height, fourcc if fourcc == b"GREY" else b"YUYV", self._PROGRESSIVE, 0
+            _, width, height, self._fourcc, _, self._stride = self._ask(self._SET_FORMAT, self._FORMAT, *wanted)
+            self._free = list(range(self._ask(self._ALLOCATE, self._REQUEST, 4, self._OUTPUT, self._MAPPED)[0]))
+            places = [self._of_buffer(self._DESCRIBE, index)[-2:] for index in self._free]
+            self._buffers = [mmap.mmap(self._device, length, offset=offset) for offset, length in places]
+            self._ask(self._START, struct.Struct("I"), self._OUTPUT)
         except OSError as error:
             raise InputError(f"{path}: not a usable V4L2 output: {error.strerror}") from None
         if self._fourcc not in (b"GREY", b"YUYV"):
             raise InputError(f"{path}: shows neither GREY nor YUYV")
         self.size = width, height
 
-    def _ask(self, request: int, width: int, height: int, fourcc: bytes) -> tuple[int, int, int, bytes, int, int]:
-        asked = self._FORMAT.pack(self._OUTPUT, width, height, fourcc, self._PROGRESSIVE, 0)
-        return self._FORMAT.unpack(fcntl.ioctl(self._device, request, asked))
+    def _ask(self, request: int, layout: struct.Struct, *fields: object) -> tuple[Any, ...]:
+        return layout.unpack(fcntl.ioctl(self._device, request, layout.pack(*fields)))
+
+    def _of_buffer(self, request: int, index: int, used: int = 0) -> tuple[Any, ...]:
+        return self._ask(request, self._BUFFER, index, self._OUTPUT, used, self._PROGRESSIVE, self._MAPPED, 0, 0)
 
     def ready(self, picture: Picture) -> Callable[[], object]:
-        rows, step = np.full((self.size[1], self._stride), 128, np.uint8), 1 if self._fourcc == b"GREY" else 2
+        if not (self._free or select.select([], [self._device], [], 5)[1]):
+            raise OSError("the video output has stalled")
+        index, step = (
+            self._free.pop() if self._free else self._of_buffer(self._TAKE_BACK, 0)[0],
+            1 + (self._fourcc != b"GREY"),
+        )
+        rows = np.ndarray((self.size[1], self._stride), np.uint8, self._buffers[index])
+        rows[:] = 128
         rows[:, : step * self.size[0] : step] = picture if step == 1 else 16 + picture.astype(np.uint16) * 219 // 255
-        return lambda: os.write(self._device, rows.data)
+        return lambda: self._of_buffer(self._QUEUE, index, len(self._buffers[index]))
 
 
 class Window:

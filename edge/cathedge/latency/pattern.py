@@ -8,6 +8,7 @@ import numpy as np
 
 from cathedge.arrays import Picture
 
+FIELD_MM = 169.0  # the width of the X-ray
 _CELLS = 40  # 24 bits of number and 16 of check
 _STRIP = 32  # the strip is this share of the height
 _GRAIN = 14

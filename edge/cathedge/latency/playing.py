@@ -15,12 +15,12 @@ from cathedge.clock import now_us
 from cathedge.errors import InputError
 from cathedge.latency.measures import POINTS, Ear, Measures, Row, row_of
 from cathedge.latency.outputs import Output, sleep_until
-from cathedge.latency.pattern import Pattern, read_number, xray_rows
+from cathedge.latency.pattern import FIELD_MM, Pattern, read_number, xray_rows
 from cathedge.pipeline import Pipeline
 from cathedge.protocol.messages import Status
 from cathedge.service.service import Feed, Service
 
-_WARM_S = 60.0  # the longest wait for the first valid catheter
+_WARM_S, _SLOWEST_S = 8.0, 60.0
 _BURST_S = 0.7
 _LAST_ANSWER_S = 0.5
 
@@ -47,7 +47,8 @@ def _numbered(source: Source, delay_us: float) -> Source:
             elif number is not None:
                 last = number
                 sleep_until(frame.captured_us + delay_us)
-                yield replace(frame, picture=frame.picture[: xray_rows(len(frame.picture))], index=number)
+                picture = frame.picture[: xray_rows(len(frame.picture))]
+                yield replace(frame, picture=picture, index=number, mm_per_px=FIELD_MM / min(picture.shape))
 
     return replace(source, frames=frames)
 
@@ -88,7 +89,8 @@ def own_box(source: Source, pipeline: Callable[[], Pipeline], inject_ms: float) 
                 raise InputError(said)
             ear = Ear(said[0], f"ipc://{folder}/control")
             with ear.box:
-                ear.box.wait("status", Status, 5)
+                if not ear.box.wait("status", Status, 10):
+                    raise ChildProcessError("the service does not publish")
                 yield ear
         finally:
             box.kill()
@@ -114,25 +116,31 @@ class _Player:
         return first
 
 
-def play(ear: Ear, output: Output, pattern: Pattern, plan: Plan, measures: Measures) -> Measures:
-    player, deadline = _Player(output, pattern, plan.fps), time.monotonic() + _WARM_S
-    while not any(valid for _, valid in ear.changes):
+def _warm_up(ear: Ear, player: _Player) -> None:
+    """Until a catheter is valid. A box that is too slow for that is measured all the same."""
+    began = time.monotonic()
+    while not any(valid for _, valid in ear.changes) and (waited_s := time.monotonic() - began) < _SLOWEST_S:
         player.play("warm-up", 0.5)
-        if len(ear.firsts) > 5 * plan.fps:  # it answers, but too late for anything to be valid
-            break
-        if time.monotonic() > deadline or (not ear.firsts and deadline - time.monotonic() < _WARM_S * 0.75):
-            status = ear.box.status()
-            cause = status.lanes["a"].fault if status else "the service has ended"
-            raise InputError(
-                f"the pattern does not come back: {cause or 'check the cable, and that it fills the screen'}"
-            )
+        if waited_s > _WARM_S and ear.firsts:
+            return
+        if waited_s > _WARM_S and not (lane := ear.statuses[-1].lanes["a"]).frames:
+            cause = lane.fault or "check the cable, and that the pattern fills the screen"
+            raise InputError(f"the pattern does not come back: {cause}")
+
+
+def play(ear: Ear, output: Output, pattern: Pattern, plan: Plan, measures: Measures) -> Measures:
+    player = _Player(output, pattern, plan.fps)
+    _warm_up(ear, player)
     player.play("steady", plan.seconds)
     trials = []
     for _ in range(plan.trials):
         time.sleep(plan.idle_s)
         trials.append((player.play("after idle", _BURST_S), player.play("fault", 0.3, blank=True)))
         player.play("after fault", _BURST_S)
-    time.sleep(_LAST_ANSWER_S + plan.inject_ms / 1000)
+    slowest_us = max((at_us - tracks.captured_us for tracks, at_us, _ in ear.firsts), default=0)
+    deadline_us = now_us() + 2 * slowest_us + 1e6 * _LAST_ANSWER_S
+    while now_us() < deadline_us and not (ear.firsts and ear.firsts[-1][0].frame == len(player.shown) - 1):
+        time.sleep(0.01)
     ear.note_health(measures)
 
     answers = {tracks.frame: (tracks, received_us) for tracks, received_us, _ in reversed(ear.firsts)}
