@@ -93,6 +93,7 @@ def test_the_pose_network_is_checked_on_the_gpu_back_end(shim, pose_bundle, netw
     device, grey = EmulatedDevice(shim), clip().frames[0].picture[: network.shape[0], : network.shape[1]].copy()
     gpu = GpuNetwork(device, OnnxRunners(device, "CPUExecutionProvider"), pose_bundle.network)
     assert gpu.choice == "pose-fp16"
+    assert gpu_checks.network_line(device, OnnxRunners(device, "CPUExecutionProvider"), 1).passed
     np.testing.assert_allclose(gpu(grey), network(grey), atol=0.05, rtol=0.03)
 
 

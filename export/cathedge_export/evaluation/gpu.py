@@ -12,14 +12,19 @@ import numpy as np
 
 from cathedge.inference.bundle import Bundle, load_bundle
 from cathedge.inference.choosing import gpu_backends, gpu_lack, runners_for
-from cathedge.inference.cpu import CpuBackend
+from cathedge.inference.cpu import CpuBackend, CpuNetwork
 from cathedge.inference.gpu.backend import SIDES, GpuBackend
 from cathedge.inference.gpu.known import FP16_PX, FP32_PX
+from cathedge.inference.gpu.network import GpuNetwork
 from cathedge.inference.gpu.runners import Runners
+from cathedge.pose.answer import read_answer
+from cathedge.pose.bundle import load_pose_bundle
+from cathedge.pose.fan import find_fan, unfold
 from cathedge_export.evaluation import methods, parity
 from cathedge_export.evaluation.clips import simulated_clip
 from cathedge_export.evaluation.parity import Problem
 from cathedge_export.fluoro.scenarios import Setup
+from cathedge_export.ice.sources import IceSetup, ice_frames
 from cathedge_kernels import records
 from cathedge_kernels._window import Window
 from cathedge_kernels.batch import Kernels
@@ -141,6 +146,16 @@ def backend_lines(device: Device, runners: Runners, bundle: Bundle, pictures: in
         yield Line(f"{name}: chosen", "; ".join(gpu.choices))
 
 
+def network_line(device: Device, runners: Runners, repeats: int = 50) -> Line:
+    model, frame = load_pose_bundle().network, next(ice_frames(IceSetup(seconds=0.1)))
+    cpu, gpu, fan = CpuNetwork(model), GpuNetwork(device, runners, model), find_fan(frame.picture)
+    assert fan
+    unfolded = unfold(frame.picture, fan, cpu.shape)
+    ours, theirs = (read_answer(network(unfolded)).atrium_from_transducer[:3, 3] for network in (cpu, gpu))
+    apart_mm, ms = float(np.linalg.norm(ours - theirs)), _milliseconds(lambda: gpu(unfolded), repeats)
+    return Line(f"{runners.name} {gpu.choice}: against the CPU", f"{apart_mm:.3f} mm, in {ms:.2f} ms", apart_mm < 1)
+
+
 def _sanitizer_lines() -> Iterator[Line]:
     for tool in ("memcheck", "racecheck", "synccheck"):
         if not shutil.which("compute-sanitizer"):
@@ -176,6 +191,7 @@ def _lines() -> Iterator[Line]:
     for name in ("tensorrt", "cuda"):
         if name in gpu_backends():
             yield from backend_lines(device, runners_for(name, device, None), bundle)
+            yield network_line(device, runners_for(name, device, None))
         else:
             yield Line(name, f"left out: {'TensorRT' if name == 'tensorrt' else 'onnxruntime-gpu'} is not installed")
     yield from _sanitizer_lines()

@@ -47,7 +47,7 @@ def _regraded(greys: torch.Tensor) -> torch.Tensor:
     """As another monitor and cable would show them."""
     gamma, gain, noise = torch.rand(3, len(greys), 1, 1, 1, device=greys.device)
     shown = (greys / 255).pow(0.8 + 0.5 * gamma) * (0.8 + 0.35 * gain) * 255
-    return (shown + 3 * noise**3 * torch.randn_like(greys)).clamp(0, 255).round()
+    return torch.addcmul(shown, noise**3, torch.randn_like(greys), value=3).clamp(0, 255).round()
 
 
 @torch.no_grad()

@@ -5,20 +5,27 @@
 
 #include <string.h>
 
-#if defined(__x86_64__)
+/* Vectors must be as wide as the registers, or GCC keeps them in memory. */
+#if defined(__x86_64__) && !defined(CE_NARROW)
 #define CE_WIDEST __attribute__((target_clones("fma", "default"))) /* chosen when the module loads */
+#define CE_LANES 8
+#define CE_ZIP (ce_ints){0, 8, 1, 9, 2, 10, 3, 11}
 #else
 #define CE_WIDEST
+#define CE_LANES 4
+#define CE_ZIP (ce_ints){0, 4, 1, 5}
 #endif
 #define CE_INLINE static inline __attribute__((always_inline))
 #define CE_UNROLLED _Pragma("GCC unroll 8")
 
 enum { CE_BEFORE = 2, CE_AFTER = 4 };              /* the margin's pixels */
 enum { CE_GROUP = 6, CE_BLOCK = 16, CE_DEEPEST = 64 }; /* pixels and channels made at once; the most channels */
+enum { CE_VECTORS = CE_BLOCK / CE_LANES };
 enum { CE_DIRECT, CE_WINOGRAD, CE_DOUBLED, CE_PLANES, CE_SIGMOID_PLANES };
 
-typedef float ce_floats __attribute__((vector_size(32), aligned(4)));
-typedef int ce_ints __attribute__((vector_size(32), aligned(4)));
+typedef float ce_floats __attribute__((vector_size(4 * CE_LANES), aligned(4)));
+typedef int ce_ints __attribute__((vector_size(4 * CE_LANES), aligned(4)));
+#define CE_EACH_SUM(t, v) CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) CE_UNROLLED for (int v = 0; v < CE_VECTORS; v++)
 #define CE_AT(pointer) (*(ce_floats *)(pointer))
 #define CE_WHERE(mask, a, b) ((ce_floats)(((mask) & (ce_ints)(a)) | (~(mask) & (ce_ints)(b))))
 
@@ -34,11 +41,10 @@ typedef struct {
 } ce_layer;
 
 /* CE_GROUP sums of CE_BLOCK channels, over `runs` runs of `length` adjacent inputs each. */
-CE_INLINE void ce_multiply(const float *const *from, long pitch, int runs, int length, const float *weights, ce_floats sums[][2]) {
+CE_INLINE void ce_multiply(const float *const *from, long pitch, int runs, int length, const float *weights, ce_floats sums[][CE_VECTORS]) {
     for (int run = 0; run < runs; run++)
         for (long k = run * pitch; k < run * pitch + length; k++, weights += CE_BLOCK) {
-            ce_floats low = CE_AT(weights), high = CE_AT(weights + 8);
-            CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) sums[t][0] += from[t][k] * low, sums[t][1] += from[t][k] * high;
+            CE_EACH_SUM(t, v) sums[t][v] += from[t][k] * CE_AT(weights + v * CE_LANES);
         }
 }
 
@@ -68,46 +74,44 @@ CE_WIDEST static void ce_direct(const ce_layer *layer, int first, int stop, int 
             if (pixel + t + 1 < stop && ++x == l->columns) x = 0, y++;
         }
         for (int block = lowest; block < highest; block += CE_BLOCK) {
-            ce_floats sums[CE_GROUP][2];
-            CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) sums[t][0] = CE_AT(l->bias + block), sums[t][1] = CE_AT(l->bias + block + 8);
+            ce_floats sums[CE_GROUP][CE_VECTORS];
+            CE_EACH_SUM(t, v) sums[t][v] = CE_AT(l->bias + block + v * CE_LANES);
             ce_multiply(from, l->in_pitch, l->side, l->side * l->inputs, l->weights + block * l->side * l->side * l->inputs, sums);
             CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) {
                 for (int copy = 0; copy < (l->form == CE_DOUBLED ? 4 : 1); copy++) {
                     long at = to[t] + block + (copy >> 1) * l->out_pitch + (copy & 1) * l->outputs;
-                    ce_store(l, at, &sums[t][0]), ce_store(l, at + 8, &sums[t][1]);
+                    CE_UNROLLED for (int v = 0; v < CE_VECTORS; v++) ce_store(l, at + v * CE_LANES, &sums[t][v]);
                 }
             }
         }
     }
 }
 
-/* A 1 x 1 convolution to at most eight channels, each in a plane of its own: eight pixels are made and turned. */
+/* A 1 x 1 convolution to at most eight channels, each in a plane of its own: a square of sums is made and turned. */
 CE_WIDEST static void ce_planes(const ce_layer *layer, int first, int stop, int lowest, int highest) {
     const ce_layer own = *layer, *l = &own;
     int y = first / l->columns, x = first % l->columns;
-    for (int pixel = first; pixel < stop; pixel += 8) {
-        const float *from[8];
-        ce_floats sums[8], pairs[8], fours[8];
-        CE_UNROLLED for (int t = 0; t < 8; t++) {
-            from[t] = l->in + y * l->in_pitch + x * l->inputs, sums[t] = CE_AT(l->bias);
+    for (int pixel = first; pixel < stop; pixel += CE_LANES) {
+        const float *from[CE_LANES];
+        CE_UNROLLED for (int t = 0; t < CE_LANES; t++) {
+            from[t] = l->in + y * l->in_pitch + x * l->inputs;
             if (++x == l->columns) x = 0, y++;
         }
-        for (int k = 0; k < l->inputs; k++)
-            CE_UNROLLED for (int t = 0; t < 8; t++) sums[t] += from[t][k] * CE_AT(l->weights + k * CE_BLOCK);
-        CE_UNROLLED for (int t = 0; t < 8; t += 2) {
-            pairs[t] = __builtin_shuffle(sums[t], sums[t + 1], (ce_ints){0, 8, 1, 9, 4, 12, 5, 13});
-            pairs[t + 1] = __builtin_shuffle(sums[t], sums[t + 1], (ce_ints){2, 10, 3, 11, 6, 14, 7, 15});
-        }
-        CE_UNROLLED for (int t = 0; t < 4; t++) {
-            int at = t / 2 * 4 + t % 2;
-            fours[2 * t] = __builtin_shuffle(pairs[at], pairs[at + 2], (ce_ints){0, 1, 8, 9, 4, 5, 12, 13});
-            fours[2 * t + 1] = __builtin_shuffle(pairs[at], pairs[at + 2], (ce_ints){2, 3, 10, 11, 6, 7, 14, 15});
-        }
-        CE_UNROLLED for (int plane = 0; plane < 8; plane++) {
-            if (plane >= highest) break;
-            ce_floats value = __builtin_shuffle(fours[plane % 4], fours[plane % 4 + 4], (ce_ints){0, 1, 2, 3, 8, 9, 10, 11} + plane / 4 * 4);
-            if (l->form == CE_SIGMOID_PLANES) ce_sigmoid(&value);
-            CE_AT(l->out + (long)plane * l->rows * l->columns + pixel) = value;
+        for (int c = lowest; c < highest; c += CE_LANES) {
+            ce_floats sums[CE_LANES], zipped[CE_LANES];
+            CE_UNROLLED for (int t = 0; t < CE_LANES; t++) sums[t] = CE_AT(l->bias + c);
+            for (int k = 0; k < l->inputs; k++)
+                CE_UNROLLED for (int t = 0; t < CE_LANES; t++) sums[t] += from[t][k] * CE_AT(l->weights + k * CE_BLOCK + c);
+            CE_UNROLLED for (int round = 0; round < 1 + CE_LANES / 4; round++) {
+                CE_UNROLLED for (int t = 0; t < CE_LANES; t++)
+                    zipped[t] = __builtin_shuffle(sums[t / 2], sums[t / 2 + CE_LANES / 2], CE_ZIP + t % 2 * CE_LANES / 2);
+                CE_UNROLLED for (int t = 0; t < CE_LANES; t++) sums[t] = zipped[t];
+            }
+            CE_UNROLLED for (int t = 0; t < CE_LANES; t++) {
+                if (c + t >= highest) break;
+                if (l->form == CE_SIGMOID_PLANES) ce_sigmoid(sums + t);
+                CE_AT(l->out + (long)(c + t) * l->rows * l->columns + pixel) = sums[t];
+            }
         }
     }
 }
@@ -142,27 +146,27 @@ CE_WIDEST static void ce_winograd(const ce_layer *layer, int first, int stop, in
         for (int t = 0; t < count; t++) {
             tops[t] = (tile + t) / across * 4, lefts[t] = (tile + t) % across * 4;
             const float *corner = l->in + (tops[t] - 1) * l->in_pitch + (lefts[t] - 1) * depth;
-            for (int c = 0; c < depth; c += 8) {
+            for (int c = 0; c < depth; c += CE_LANES) {
                 ce_floats half[36];
-                for (int row = 0; row < 6; row++) ce_spread(corner + row * l->in_pitch + c, depth, (float *)(half + 6 * row), 8);
-                for (int column = 0; column < 6; column++) ce_spread((float *)(half + column), 48, spread + column * plane + t * depth + c, 6 * plane);
+                for (int row = 0; row < 6; row++) ce_spread(corner + row * l->in_pitch + c, depth, (float *)(half + 6 * row), CE_LANES);
+                for (int column = 0; column < 6; column++) ce_spread((float *)(half + column), 6 * CE_LANES, spread + column * plane + t * depth + c, 6 * plane);
             }
         }
         for (int block = lowest; block < highest; block += CE_BLOCK) {
             for (int place = 0; place < 36; place++) {
                 const float *from[CE_GROUP];
-                ce_floats sums[CE_GROUP][2];
-                CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) from[t] = spread + place * plane + t * depth, sums[t][0] = sums[t][1] = (ce_floats){0};
+                ce_floats sums[CE_GROUP][CE_VECTORS];
+                CE_UNROLLED for (int t = 0; t < CE_GROUP; t++) from[t] = spread + place * plane + t * depth;
+                CE_EACH_SUM(t, v) sums[t][v] = (ce_floats){0};
                 ce_multiply(from, 0, 1, depth, l->weights + (block * 36 + place * CE_BLOCK) * depth, sums);
-                CE_UNROLLED for (int t = 0; t < CE_GROUP; t++)
-                    CE_AT(products + place * PRODUCTS + t * CE_BLOCK) = sums[t][0], CE_AT(products + place * PRODUCTS + t * CE_BLOCK + 8) = sums[t][1];
+                CE_EACH_SUM(t, v) CE_AT(products + place * PRODUCTS + t * CE_BLOCK + v * CE_LANES) = sums[t][v];
             }
             for (int t = 0; t < count; t++)
-                for (int c = 0; c < CE_BLOCK; c += 8) {
+                for (int c = 0; c < CE_BLOCK; c += CE_LANES) {
                     ce_floats half[24], line[4], bias = CE_AT(l->bias + block + c);
                     for (int column = 0; column < 6; column++) ce_gather_four(products + column * PRODUCTS + t * CE_BLOCK + c, 6 * PRODUCTS, half + column, 6);
                     for (int row = 0; row < 4 && tops[t] + row < l->rows; row++) {
-                        ce_gather_four((float *)(half + 6 * row), 8, line, 1);
+                        ce_gather_four((float *)(half + 6 * row), CE_LANES, line, 1);
                         long at = (tops[t] + row) * l->out_pitch + lefts[t] * l->outputs + block + c;
                         CE_UNROLLED for (int x = 0; x < 4; x++)
                             if (lefts[t] + x < l->columns) line[x] += bias, ce_store(l, at + x * l->outputs, line + x);
