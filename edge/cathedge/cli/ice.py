@@ -41,7 +41,7 @@ def train_pose(
 
     from cathedge.files import make_folder
     from cathedge.pose.bundle import load_pose_bundle
-    from cathedge_export.evaluation import tables
+    from cathedge_export.evaluation import pose
     from cathedge_export.ice import stages
     from cathedge_export.ice.subjects import read_subjects
     from cathedge_export.ice.training import FINE_TUNE, PRESETS
@@ -64,7 +64,8 @@ def train_pose(
     else:
         manifest = stages.from_hearts(data, hold_out or [], recipe, start, sweeps, out)
     if manifest.results:
-        tables.show("held out, and calibrated on", manifest.results)
+        print("On the subjects that were held out, and then calibrated on:")
+        pose.show(manifest.results)
     print(f"wrote {out}; use it with pose --models, or as a profile's [ice] models")
 
 
@@ -109,7 +110,7 @@ def evaluate_pose(
         outcomes = trials.run_trials(CpuNetwork(bundle.network), bundle.manifest, chosen)
         figures, data = pose.tables(outcomes, trials.score(outcomes)), "simulated" if volumes else "a site's"
         tables.show(f"errors as in the paper's table I; {data} pictures", figures["table_1"])
-        tables.show("mean errors; covered means within two sigmas", figures["groups"])
+        pose.show(figures["groups"])
         if known := [name for name in (volumes.names if volumes else []) if name in bundle.manifest.subjects]:
             print(f"The weights were trained or calibrated on hearts with these names: {', '.join(known)}.")
         if draft:

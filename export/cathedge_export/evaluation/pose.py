@@ -10,6 +10,7 @@ from cathedge.arrays import Floats, Points
 from cathedge.files import replacing
 from cathedge.pose import guidance, rigid
 from cathedge.pose.fan import plane_points
+from cathedge_export.evaluation.tables import show as show_table
 from cathedge_export.ice.hearts import LA, RA, Hearts
 from cathedge_export.ice.landmarks import landmarks, outlines
 from cathedge_export.ice.trials import Outcome, Scores
@@ -41,6 +42,14 @@ def tables(outcomes: list[Outcome], scores: Scores) -> dict[str, Table]:
         "table_1": table_1,
         "groups": {name: scores.figures(rows) for name, rows in groups.items()} | {"all": scores.figures()},
     }
+
+
+def show(groups: Table) -> None:
+    titles = {False: "mean errors", True: "errors within two sigmas, and poses that are valid"}
+    for shares, title in titles.items():
+        show_table(
+            title, {name: {k: v for k, v in row.items() if ("percent" in k) == shares} for name, row in groups.items()}
+        )
 
 
 def _sector(pose: Floats, depth_mm: float) -> Points:
