@@ -96,6 +96,7 @@ class CudaDevice:
         if not queued or status != bindings.CUresult.CUDA_SUCCESS:
             return None
         replay = _checked(bindings.cuGraphInstantiate(graph, 0))
+        self._allocations.append(work)  # the graph runs an engine's code, which is unloaded when `work` is let go
 
         def launch() -> None:
             _checked(bindings.cuGraphLaunch(replay, self.stream))

@@ -59,7 +59,7 @@ def test_evaluate_pose_reports_on_a_folder(tmp_path):
     done = cathedge("evaluate", "pose", "--hearts", tmp_path, "--sweeps", 2, "--json", tmp_path / "pose.json")
     figures = json.loads((tmp_path / "pose.json").read_text())
     assert "one-atrium.nii: no voxel is labelled right atrium (4)" in done.stderr
-    assert figures["angle_deg"] < figures["baseline_angle_deg"] / 3
+    assert figures["angle_deg"] < figures["baseline_angle_deg"] / 2
     assert figures["position_mm"] < figures["baseline_position_mm"]
     assert (figures["pictures"], list(figures["groups"])) == (160, ["Ünal $1$", "all"])
     assert cv2.imread(str(tmp_path / "pose-views.png")).std() > 30

@@ -80,16 +80,17 @@ def _scanner_on(device: torch.device, hearts: Hearts) -> Callable[[Tensor], tupl
 
     grids = torch.from_numpy(hearts.grids).to(device)
     gpu = CudaDevice(False, Path(__file__).with_name("echo.cu"), {"scan": "PPPPP"})
-    torch.cuda.synchronize()
-    torch.cuda.set_stream(torch.cuda.ExternalStream(gpu.stream))  # type: ignore[no-untyped-call]
+    stream = torch.cuda.ExternalStream(gpu.stream)  # type: ignore[no-untyped-call]
 
     def scan(shots: Tensor) -> tuple[Tensor, ...]:
         shape = len(shots) // _echo.SHOT.itemsize, SAMPLES, BEAMS
         echoes, labels, greys = (
             torch.empty(shape, dtype=kind, device=device) for kind in (torch.float, *[torch.uint8] * 2)
         )
+        stream.wait_stream(torch.cuda.current_stream())
         with gpu.current():
             gpu.launch("scan", (shape[0], 1), BEAMS, *(one.data_ptr() for one in (grids, shots, echoes, labels, greys)))
+        torch.cuda.current_stream().wait_stream(stream)
         return greys, labels
 
     return scan
@@ -130,7 +131,7 @@ def _without_a_heart(like: Tensor) -> Tensor:
 def lessons(hearts: Hearts, shape: Shape, size: int, seed: int, steps: range, device: torch.device) -> Iterator[Batch]:
     on_gpu, rng = device.type == "cuda", np.random.default_rng(seed)
     scenes = iter(
-        DataLoader(_Scenes(hearts, size, seed), None, sampler=steps, num_workers=3 * on_gpu, pin_memory=on_gpu)
+        DataLoader(_Scenes(hearts, size, seed), None, sampler=steps, num_workers=6 * on_gpu, pin_memory=on_gpu)
     )
     scan = _scanner_on(device, hearts)
     trips = [[grid.to(device) for grid in _round_trip(rng, shape)] for _ in range(min(_SCREENS, steps.stop))]

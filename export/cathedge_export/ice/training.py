@@ -106,7 +106,6 @@ def train(
     def progress() -> float:
         return max(done / steps, spent_s / 60 / (recipe.minutes or float("inf")))
 
-    learner = torch.compile(learn) if on_gpu else learn
     errors: list[torch.Tensor] = []
     stepped, saved_at = 0.0, time.monotonic()
     for batch in batches(range(done, steps if progress() < 1 else done)):
@@ -114,7 +113,7 @@ def train(
             group["lr"] = recipe.rate * min(
                 (done + 1) / min(60 if recipe.frugal else 300, steps / 10), 1.0, (1 - progress()) / 0.7
             )
-        total, error = learner(replace(batch, greys=_regraded(batch.greys)))
+        total, error = learn(replace(batch, greys=_regraded(batch.greys)))
         network.zero_grad()
         torch.autograd.backward(total)
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -122,7 +121,7 @@ def train(
         _muon_step(by_muon, momenta, optimiser.param_groups[0]["lr"])
         errors.append(error)
         now = time.monotonic()
-        done, spent_s, stepped = done + 1, spent_s + now - (stepped or now), now  # the first step compiles
+        done, spent_s, stepped = done + 1, spent_s + now - (stepped or now), now  # the first step sets up
         if now - saved_at > _CHECKPOINT_S or progress() >= 1:
             state = {
                 "network": network.state_dict(),
