@@ -48,7 +48,7 @@ def _process(*command: object) -> Iterator["subprocess.Popen[str]"]:
         try:
             yield process
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()
 
 
 def _crowd(publish: str, control: str) -> None:
