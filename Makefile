@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILED := CMakeLists.txt pyproject.toml $(shell find edge kernels export -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test test-extras test-gpu lint
+.PHONY: demo test test-extras extras-in-guest extras-on-host test-gpu lint
 
 demo: $(VENV)/installed
 	$(BIN)/cathedge demo
@@ -13,7 +13,14 @@ test: $(VENV)/installed-test
 
 # Needs g++, nvcc from CUDA 13, and the Debian packages that .ci/run lists.
 test-extras: $(VENV)/installed-extras
-	$(BIN)/pytest -m extras
+	$(MAKE) -j2 --output-sync extras-in-guest extras-on-host
+
+extras-in-guest:
+	$(BIN)/pytest -p no:cacheprovider -m extras tests/guest
+
+# The guest has the other core.
+extras-on-host:
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m extras --ignore tests/guest --durations 8
 
 # Uses the GPU libraries that are in $(VENV); docs/gpu.md says how to install them.
 test-gpu: $(VENV)/installed-test

@@ -169,11 +169,13 @@ def test_a_bookmark_guides_back_until_the_case_ends(pipeline, frames):
     with pytest.raises(InputError, match="no valid pose"):
         pipeline.apply(commands.Bookmark(name="mine"))
     posed(pipeline, frames[:10])
-    pipeline.apply(commands.Bookmark(name="mine"))
+    marked = pipeline.apply(commands.Bookmark(name="mine"))
     assert pipeline.apply(commands.Guide(view="mine")).guidance.arrived
     truths = IceSetup(**SETUP).sweep().atrium_from_transducer
-    way = posed(pipeline, frames[10:35])[-1].guidance
-    assert way.turn_deg == pytest.approx(guidance.guidance("mine", truths[34], truths[9]).turn_deg, abs=15)
+    later, true_deg = posed(pipeline, frames[10:35])[-1], guidance.guidance("mine", truths[34], truths[9]).turn_deg
+    assert (
+        abs(later.guidance.turn_deg - true_deg) < 2 * np.hypot(marked.angle_sigma_deg, later.angle_sigma_deg) < true_deg
+    )
     assert "mine" not in pipeline.apply(commands.EndCase()).views
     with pytest.raises(InputError, match="no view 'mine'"):
         pipeline.apply(commands.Guide(view="mine"))
