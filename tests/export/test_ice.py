@@ -56,12 +56,12 @@ def test_poses_keep_to_their_range_in_warped_hearts():
 def test_evaluate_pose_reports_on_a_folder(tmp_path):
     write_heart(tmp_path / "Ünal $1$.nii.gz")
     write_heart(tmp_path / "one-atrium.nii", without=4)
-    done = cathedge("evaluate", "pose", "--hearts", tmp_path, "--sweeps", 2, "--json", tmp_path / "pose.json")
+    done = cathedge("evaluate", "pose", "--hearts", tmp_path, "--sweeps", 5, "--json", tmp_path / "pose.json")
     figures = json.loads((tmp_path / "pose.json").read_text())
     assert "one-atrium.nii: no voxel is labelled right atrium (4)" in done.stderr
     assert figures["angle_deg"] < figures["baseline_angle_deg"] / 2
     assert figures["position_mm"] < figures["baseline_position_mm"]
-    assert (figures["pictures"], list(figures["groups"])) == (160, ["Ünal $1$", "all"])
+    assert (figures["pictures"], list(figures["groups"])[2:]) == (400, ["Ünal $1$", "all"])
     assert cv2.imread(str(tmp_path / "pose-views.png")).std() > 30
 
 
