@@ -191,3 +191,14 @@ def test_an_hour_of_video_streams_in_constant_memory(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         sizes = [resident_mb(process.pid) for count, _ in enumerate(process.stdout) if count in (2100, 3400)]
     assert sizes[1] < 1.02 * sizes[0]
+
+
+def test_a_dicom_palette_is_applied(tmp_path):
+    picture, file = clip().frames[0].picture, Dataset()
+    file.SOPClassUID = XRayAngiographicImageStorage
+    file.set_pixel_data(~picture, "PALETTE COLOR", 8)
+    for colour in ("Red", "Green", "Blue"):
+        file.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 8])
+        file.add_new(f"{colour}PaletteColorLookupTableData", "OW", bytes(range(255, -1, -1)))
+    file.save_as(tmp_path / "palette.dcm", enforce_file_format=True)
+    assert np.array_equal(read(tmp_path / "palette.dcm")[0].picture, picture)
