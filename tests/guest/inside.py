@@ -173,6 +173,6 @@ if __name__ == "__main__":
     for name, check in [item for item in globals().items() if item[0].startswith("check_")]:
         try:
             check()
-            print("passed:", name)
+            print(f"passed: {name}\n", end="")
         except Exception:
             traceback.print_exc()

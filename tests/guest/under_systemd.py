@@ -88,4 +88,4 @@ else:
     with Subscriber() as box:
         for check in [value for name, value in globals().items() if name.startswith("check_")]:
             check(box)
-            print("passed:", check.__name__)
+            print(f"passed: {check.__name__}\n", end="")  # in one write, which no other line can split
