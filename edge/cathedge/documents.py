@@ -1,4 +1,4 @@
-"""Typed JSON and TOML that people write, with errors that say what to mend."""
+"""Typed JSON and TOML that people write or read, with errors that say what to mend."""
 
 import difflib
 import re
@@ -21,6 +21,10 @@ def explain(error: Exception, kind: Any) -> str:
         for nearest in difflib.get_close_matches(unknown[1], known - {unknown[1]}, 1):
             text += f"; did you mean `{nearest}`?"
     return text
+
+
+def readable_json(document: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
 
 
 def read_document(path: Path, kind: type[T], toml: bool = False) -> T:

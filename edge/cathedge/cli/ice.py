@@ -84,9 +84,9 @@ def evaluate_pose(
     from contextlib import ExitStack
 
     import cv2
-    import msgspec
 
     from cathedge.cli import setup
+    from cathedge.documents import readable_json
     from cathedge.files import replacing
     from cathedge.inference.cpu import CpuNetwork
     from cathedge.pose.bundle import load_pose_bundle
@@ -108,14 +108,14 @@ def evaluate_pose(
 
             chosen = [subject.trial() for subject in read_subjects(folder)]
         outcomes = trials.run_trials(CpuNetwork(bundle.network), bundle.manifest, chosen)
-        figures, data = pose.tables(outcomes, trials.score(outcomes)), "simulated" if volumes else "a site's"
+        figures, data = pose.tables(outcomes), "simulated" if volumes else "a site's"
         tables.show(f"errors as in the paper's table I; {data} pictures", figures["table_1"])
         pose.show(figures["groups"])
         if known := [name for name in (volumes.names if volumes else []) if name in bundle.manifest.subjects]:
             print(f"The weights were trained or calibrated on hearts with these names: {', '.join(known)}.")
         if draft:
             summary = {"data": data, **figures["groups"]["all"], "trained_on": known, **figures}
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+            draft.write_bytes(readable_json(summary))
     if volumes:
         pose.draw_views(figure, volumes, outcomes)
         print(f"wrote {figure}")

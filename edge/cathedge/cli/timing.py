@@ -78,10 +78,8 @@ def latency(
     import math
     from contextlib import ExitStack
 
-    import msgspec
-
     from cathedge.cli import setup
-    from cathedge.documents import read_document
+    from cathedge.documents import read_document, readable_json
     from cathedge.files import replacing
     from cathedge.latency import playing, report, watching
 
@@ -105,7 +103,7 @@ def latency(
             print(f"{name:26}" + "".join(f"{cell:>12}" for cell in cells))
         print("", *(f"{name:26}{text}" for name, text in report.remarks(figures, earlier)), sep="\n")
         if json:
-            json.write_bytes(msgspec.json.format(msgspec.json.encode(figures)) + b"\n")
+            json.write_bytes(readable_json(figures))
         if rows:
             report.write_rows(rows, measures)
         if html:
@@ -129,6 +127,7 @@ def bench(
     import msgspec
 
     from cathedge.cli import setup
+    from cathedge.documents import readable_json
     from cathedge.files import replacing
     from cathedge_export.bench import commands, service, tracking, workshop
     from cathedge_export.bench.lines import Bench
@@ -145,4 +144,4 @@ def bench(
             lines.append(line)
             print(line, flush=True)
         if draft:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(lines, enc_hook=float)) + b"\n")
+            draft.write_bytes(readable_json(msgspec.to_builtins(lines, enc_hook=float)))

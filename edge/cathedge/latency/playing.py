@@ -42,9 +42,9 @@ def _numbered(source: Source, delay_us: float) -> Source:
         for frame in source.frames():
             if not isinstance(frame, Frame):
                 yield frame
-            elif (number := read_number(frame.picture)) in (None, last):
+            elif (number := read_number(frame.picture)) is None or number == last:
                 yield NoFrame(None)
-            elif number is not None:
+            else:
                 last = number
                 sleep_until(frame.captured_us + delay_us)
                 picture = frame.picture[: xray_rows(len(frame.picture))]

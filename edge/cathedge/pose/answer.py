@@ -51,9 +51,8 @@ class Answer:
 def read_answer(numbers: Floats) -> Answer:
     numbers = numbers.astype(np.float64)
     (y, z), odds = numbers[AXES].reshape(2, 3), np.exp(numbers[SHOWING] - numbers[SHOWING].max())
-    turned = rigid.nearest_rotation(np.stack([np.zeros(3), rigid.unit(y), rigid.unit(z)], axis=1))
     return Answer(
-        atrium_from_transducer=rigid.transform(turned, numbers[POSITION] * UNIT_MM),
+        atrium_from_transducer=rigid.transform(rigid.from_axes(y, z), numbers[POSITION] * UNIT_MM),
         spread=np.exp(numbers[LOG_SPREAD].clip(-7, 3)) * np.repeat([UNIT_MM, 1.0], 3),
         depth_mm=TYPICAL_DEPTH_MM * float(np.exp(numbers[LOG_DEPTH].clip(-2, 2))),
         showing=odds / odds.sum(),

@@ -28,6 +28,9 @@ class Motion:
     settling_s: float = 2.0
 
 
+MOTION = Motion()
+
+
 @dataclass(frozen=True, slots=True)
 class Estimate:
     atrium_from_transducer: Floats
@@ -39,8 +42,8 @@ class Estimate:
 class PoseFilter:
     """An error-state Kalman filter over position, rotation in the transducer's axes, and the rate of turn."""
 
-    def __init__(self, calibration: Calibration, motion: Motion | None = None) -> None:
-        self._calibration, self._motion = calibration, motion or Motion()
+    def __init__(self, calibration: Calibration) -> None:
+        self._calibration = calibration
         self._pose, self._rate, self._covariance, self._spread = np.eye(4), 0.0, np.eye(7), np.ones(2)
         self._time_s = self._agreed_s = self._started_s = -math.inf
 
@@ -53,36 +56,36 @@ class PoseFilter:
         self._time_s = -math.inf
 
     def update(self, answer: Answer, time_s: float) -> Estimate:
-        motion, said, step_s = self._motion, answer.atrium_from_transducer, time_s - self._time_s
+        said, step_s = answer.atrium_from_transducer, time_s - self._time_s
         noise = np.diag((answer.spread * np.repeat(self._calibration.single, 3)) ** 2)
         noise[:3, :3] = said[:3, :3] @ noise[:3, :3] @ said[:3, :3].T
         spread = np.linalg.norm(answer.spread.reshape(2, 3), axis=1)
-        follows = 0 < step_s <= motion.gap_s
+        follows = 0 < step_s <= MOTION.gap_s
         agrees = follows and self._correct(said, noise, step_s)
         if agrees:
             self._spread += (spread - self._spread) * max(step_s / (time_s - self._started_s + step_s), step_s)
-        elif not follows or time_s - self._agreed_s > motion.patience_s:
+        elif not follows or time_s - self._agreed_s > MOTION.patience_s:
             self._pose, self._rate, self._spread, self._started_s, agrees = said.copy(), 0.0, spread, time_s, True
-            self._covariance = np.diag(np.full(7, motion.turn_rate**2))
+            self._covariance = np.diag(np.full(7, MOTION.turn_rate**2))
             self._covariance[:6, :6] = 3 * noise
         self._time_s, self._agreed_s = time_s, time_s if agrees else self._agreed_s
-        settled = min(self.age_s / motion.settling_s, 1.0)
+        settled = min(self.age_s / MOTION.settling_s, 1.0)
         factors = np.multiply(self._calibration.single, 1 - settled) + np.multiply(self._calibration.settled, settled)
         position_mm, angle = (self._spread * factors).tolist()
         return Estimate(self._pose.copy(), position_mm, math.degrees(angle), agrees)
 
     def _correct(self, said: Floats, noise: Floats, step_s: float) -> bool:
-        motion, turned, change = self._motion, rigid.rotation(_SHAFT * self._rate * step_s), np.eye(7)
+        turned, change = rigid.rotation(_SHAFT * self._rate * step_s), np.eye(7)
         self._pose[:3, :3] = self._pose[:3, :3] @ turned
         change[3:6, 3:6], change[5, 6] = turned.T, step_s
-        drifts = np.array([*[motion.shift_mm] * 3, motion.bend, motion.bend, motion.turn, motion.turn_rate])
+        drifts = np.array([*[MOTION.shift_mm] * 3, MOTION.bend, MOTION.bend, MOTION.turn, MOTION.turn_rate])
         covariance = self._covariance = change @ self._covariance @ change.T + np.diag(drifts**2 * step_s)
         turn = rigid.rotation_vector(self._pose[:3, :3].T @ said[:3, :3])
         residual = np.concatenate([said[:3, 3] - self._pose[:3, 3], turn])
         surprise = float(residual @ np.linalg.solve(covariance[:6, :6] + noise, residual)) / 6
-        if surprise > motion.surprise:
+        if surprise > MOTION.surprise:
             return False
-        weighed = noise * max(motion.memory_s / step_s, 1.0) * max(surprise, 1.0)
+        weighed = noise * max(MOTION.memory_s / step_s, 1.0) * max(surprise, 1.0)
         gain = np.linalg.solve(covariance[:6, :6] + weighed, covariance[:6]).T
         step = gain @ residual
         self._pose = rigid.transform(self._pose[:3, :3] @ rigid.rotation(step[3:6]), self._pose[:3, 3] + step[:3])

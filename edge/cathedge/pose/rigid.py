@@ -35,6 +35,11 @@ def nearest_rotation(matrices: Floats) -> Floats:
     return np.asarray(left @ right)
 
 
+def from_axes(y: Floats, z: Floats) -> Floats:
+    """The rotation whose y and z are nearest to these two directions, which need not be at right angles."""
+    return nearest_rotation(np.stack([np.zeros_like(y), unit(y), unit(z)], axis=-1))
+
+
 def transform(rotations: Floats, shifts: Points) -> Floats:
     matrices = np.zeros((*np.broadcast_shapes(rotations.shape[:-2], shifts.shape[:-1]), 4, 4))
     matrices[..., :3, :3], matrices[..., :3, 3], matrices[..., 3, 3] = rotations, shifts, 1

@@ -53,13 +53,14 @@ class Control:
         if isinstance(command, Ping):
             done.set_result(None)
             return done
-        if isinstance(command, EndCase) and ICE_LANE in self._lanes and _lane_of(command, self._lanes) != ICE_LANE:
+        lane = _lane_of(command, self._lanes)
+        if isinstance(command, EndCase) and ICE_LANE in self._lanes and lane != ICE_LANE:
             self._lanes[ICE_LANE].inbox.put(Order(command, Future()))
         if command.id:
             self._by_id[command.id] = done
             if len(self._by_id) > _REMEMBERED_IDS:
                 self._by_id.popitem(last=False)
-        self._lanes[_lane_of(command, self._lanes)].inbox.put(Order(command, done))
+        self._lanes[lane].inbox.put(Order(command, done))
         return done
 
     def _check(self, body: bytes) -> Command:

@@ -17,10 +17,10 @@ from cathedge.arrays import Picture
 from cathedge.capture.opening import open_source
 from cathedge.latency.pattern import Pattern, xray_rows
 from cathedge.movie import writing_movie
-from cathedge.protocol.commands import Init
 from cathedge.protocol.messages import Tracks
 from cathedge_export.bench.lines import Bench, Line, median_ms
-from cathedge_export.bench.tracking import clips, init_for
+from cathedge_export.bench.tracking import clips
+from cathedge_export.evaluation.clips import init_for
 
 CATHEDGE = (sys.executable, "-m", "cathedge")
 FPS = 15
@@ -34,8 +34,7 @@ def footage(bench: Bench, count: int) -> tuple[Iterator[Picture], list[str]]:
     """Any number of 1024 px pictures of one scene, and the options that track its first catheter."""
     clip, init = clips(bench, 1, side=992)[0], bench.scratch / "init.json"
     pattern = Pattern([frame.picture for frame in clip.frames], (992, 1024))
-    marks: Init = init_for(clip)
-    init.write_bytes(msgspec.json.encode(marks))
+    init.write_bytes(msgspec.json.encode(init_for(clip.marked[0], 1)))
     pictures = (
         cv2.copyMakeBorder(pattern.frame(index)[: xray_rows(1024)], 0, 32, 0, 32, cv2.BORDER_CONSTANT)
         for index in range(count)

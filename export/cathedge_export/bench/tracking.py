@@ -15,10 +15,9 @@ from cathedge.capture.gate import Intake
 from cathedge.capture.screen import Screen
 from cathedge.capture.source import Frame, Source
 from cathedge.pipeline import Job, Pipeline
-from cathedge.protocol.commands import Init, Marks
 from cathedge_export.bench.lines import Bench, Line, median_ms
 from cathedge_export.evaluation import methods
-from cathedge_export.evaluation.clips import Clip, simulated_clip
+from cathedge_export.evaluation.clips import Clip, init_for, simulated_clip
 from cathedge_export.fluoro.monitor import on_screen, pane_on
 from cathedge_export.fluoro.sources import setup_from
 
@@ -34,16 +33,9 @@ def clips(bench: Bench, count: int, **fields: object) -> list[Clip]:
     return [simulated_clip(setup) for setup in itertools.islice(whole, bench.many(count))]
 
 
-def init_for(clip: Clip, catheters: int = 1) -> Init:
-    marked = clip.marked[0].catheters[:catheters]
-    return Init(
-        catheters=[Marks(name=one.name, electrodes=[point for point in one.electrodes if point]) for one in marked]
-    )
-
-
 def _times_ms(bench: Bench, clip: Clip, catheters: int) -> list[float]:
     """With no catheters marked, they are found."""
-    job = Job(init_for(clip, catheters) if catheters else None, clip.frames[0].mm_per_px)
+    job = Job(init_for(clip.marked[0], catheters), clip.frames[0].mm_per_px)
     source = Source(lambda: (replace(frame, mm_per_px=None) for frame in clip.frames), is_video=True)
     messages = offline.track(source, Pipeline(bench.backend, bench.bundle.judges, job), job.screen)
     return [(tracks.published_us - tracks.captured_us) / 1000 for _, tracks in messages][1:]

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 from torch import fx, nn
 from torch.nn import functional
 
+from cathedge.documents import readable_json
 from cathedge.files import make_folder, replacing
 from cathedge.inference import bundle
 from cathedge.inference.gpu.graph import Graph, Value
@@ -69,7 +70,7 @@ def write_bundle(folder: Path, detector: bytes, judges: bundle.Judges, training:
     files = {bundle.DETECTOR: detector, bundle.JUDGES: msgspec.json.encode(judges)}
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     manifest = bundle.Manifest(bundle.FORMAT, bundle.TENSORS, bundle.PREPROCESSING, hashes, training)
-    files[bundle.MANIFEST] = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+    files[bundle.MANIFEST] = readable_json(manifest)
     make_folder(folder)
     for name, data in files.items():
         with replacing(folder / name) as draft:

@@ -132,8 +132,8 @@ def read_clip(path: Path, mm_per_px: float | None = None) -> Clip:
     return Clip(path.stem, notes.scene, frames, marked)
 
 
-def init_for(first: MarkedFrame) -> Init | None:
-    whole = [one for one in first.catheters if all(one.electrodes)]
+def init_for(first: MarkedFrame, most: int | None = None) -> Init | None:
+    whole = [one for one in first.catheters if all(one.electrodes)][:most]
     marks = [Marks(name=one.name, electrodes=[point for point in one.electrodes if point]) for one in whole]
     return Init(catheters=marks) if marks else None
 

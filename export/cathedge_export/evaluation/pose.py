@@ -13,13 +13,14 @@ from cathedge.pose.fan import plane_points
 from cathedge_export.evaluation.tables import show as show_table
 from cathedge_export.ice.hearts import LA, RA, Hearts
 from cathedge_export.ice.landmarks import landmarks, outlines
-from cathedge_export.ice.trials import Outcome, Scores
+from cathedge_export.ice.trials import Outcome, score
 
 Table = dict[str, dict[str, float]]
 _SHOWN = ("left_appendage", "left_veins", "posterior_wall", "right_veins")
 
 
-def tables(outcomes: list[Outcome], scores: Scores) -> dict[str, Table]:
+def tables(outcomes: list[Outcome]) -> dict[str, Table]:
+    scores = score(outcomes)
     subjects, left = (
         np.concatenate([[getattr(one.trial, key)] * len(one.answers) for one in outcomes])
         for key in ("subject", "left")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -79,13 +80,9 @@ def _pan(rng: Generator, event_s: float) -> Script:
     return Script(move_s=event_s, pan_mm=(x, y))
 
 
-def _stray(rng: Generator, event_s: float) -> Script:
-    x, y, _ = curves.unit(rng.integers(4) * np.pi / 2) * rng.uniform(50, 85)
-    return Script(stray_mm=(x, y), stray_s=max(2.5 * event_s, 3.0))
-
-
-def _stray_to_a_corner(rng: Generator, event_s: float) -> Script:
-    x, y, _ = curves.unit((rng.integers(4) + 0.5) * np.pi / 2) * rng.uniform(55, 75)
+def _stray(rng: Generator, event_s: float, to_a_corner: bool = False) -> Script:
+    quarters, reach_mm = (0.5, (55, 75)) if to_a_corner else (0, (50, 85))
+    x, y, _ = curves.unit((rng.integers(4) + quarters) * np.pi / 2) * rng.uniform(*reach_mm)
     return Script(stray_mm=(x, y), stray_s=max(2.5 * event_s, 3.0))
 
 
@@ -121,7 +118,7 @@ SCENARIOS = {
     "fast": Scenario("thirty pictures a second", fps=(30.0,)),
     "leaves-view": Scenario("it strays behind a blade and comes back", script=_stray),
     "round-mask": Scenario(
-        "it strays behind an image intensifier's round mask", script=_stray_to_a_corner, masked="round"
+        "it strays behind an image intensifier's round mask", script=partial(_stray, to_a_corner=True), masked="round"
     ),
     "wedge": Scenario("a wedge filter dims part of it", masked="wedge"),
     "withdrawn": Scenario(

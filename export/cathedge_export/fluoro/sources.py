@@ -2,28 +2,21 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from cathedge.arrays import Floats
 from cathedge.capture.source import Frame, NoFrame, Source
-from cathedge.documents import explain
-from cathedge.errors import InputError
 from cathedge_export.fluoro.monitor import as_grabbed, as_shown, on_screen
 from cathedge_export.fluoro.scenarios import Setup, build
 from cathedge_export.fluoro.scene import Camera, Shot
+from cathedge_export.settings import settings_from, split_name
 
 
 def setup_from(fields: dict[str, object]) -> Setup:
-    try:
-        return msgspec.convert({key: value for key, value in fields.items() if value is not None}, Setup, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"simulator: {explain(error, Setup)}") from None
+    return settings_from(fields, Setup)
 
 
 def parse(name: str, fps: float | None = None) -> Setup:
-    scenario, *options = name.split(",")
-    fields: dict[str, object] = dict(option.partition("=")[::2] for option in options)
-    return setup_from({**fields, "scenario": scenario, "fps": fps or fields.get("fps")})
+    scenario, fields = split_name(name, fps)
+    return setup_from({**fields, "scenario": scenario})
 
 
 def film(setup: Setup, backgrounds: list[Floats] | None = None) -> Iterator[tuple[Frame, Shot]]:

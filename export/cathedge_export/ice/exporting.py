@@ -9,7 +9,7 @@ from torch import nn
 
 from cathedge.inference.gpu.graph import Graph, Value
 from cathedge.pose import answer
-from cathedge_export.ice.network import GREY_MEAN, GREY_SPREAD, HEAD_WIDTH, PoseNetwork, Shape
+from cathedge_export.ice.network import GREY_MEAN, GREY_SPREAD, HEAD_WIDTH, PoseNetwork, Shape, axes_of
 
 
 def to_onnx(network: PoseNetwork) -> bytes:
@@ -61,10 +61,8 @@ def to_onnx(network: PoseNetwork) -> bytes:
 
 
 def _axes_of(angles: Value) -> Value:
-    (sx, sy, sz), (cx, cy, cz) = ([angles.op(name).part(1, k, k + 1) for k in range(3)] for name in ("Sin", "Cos"))
-    return (cy * sz * -1).op(
-        "Concat", cx * cz - sx * sy * sz, sx * cz + cx * sy * sz, sy, sx * cy * -1, cx * cy, axis=1
-    )
+    first, *rest = axes_of(*([angles.op(name).part(1, k, k + 1) for k in range(3)] for name in ("Sin", "Cos")))
+    return first.op("Concat", *rest, axis=1)
 
 
 def from_onnx(model: bytes) -> PoseNetwork:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -159,7 +158,7 @@ def reused(fresh: Iterator[Batch], size: int, seed: int) -> Iterator[Batch]:
     drawn = drawing.submit(next, fresh, None)
     while batch := drawn.result():
         drawn = drawing.submit(next, fresh, None)
-        parts = [batch.greys.round().byte(), *astuple(batch)[1:]]
+        parts = [batch.greys.round().byte(), batch.showing, batch.atrium_from_transducer, batch.depth_mm, batch.labels]
         kept = kept or [part.new_empty((_KEPT_PICTURES, *part.shape[1:])) for part in parts]
         new, count = torch.arange(count, count + len(batch.greys)) % _KEPT_PICTURES, count + len(batch.greys)
         rows = torch.cat([new, torch.randint(min(count, _KEPT_PICTURES), (size - len(new),), generator=generator)])

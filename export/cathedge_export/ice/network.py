@@ -1,16 +1,20 @@
 """The pose network: a vision transformer, in the paper's form (Huh, figure 2) or in ours."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 from msgspec import Struct
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cathedge.inference.gpu.graph import Value
 from cathedge.pose import answer
 from cathedge.pose.answer import TISSUES
 
+N = TypeVar("N", Tensor, Value)
 CELLS = 4  # along a patch's side, each with its own tissue
 HEAD_WIDTH = 64
 GREY_MEAN, GREY_SPREAD = 70.0, 60.0
@@ -85,12 +89,14 @@ class PoseNetwork(nn.Module):
         aside = tokens.detach() if self.shape.paper_heads else tokens  # the paper's trunk learns from eq. 2 alone
         with torch.autocast(tokens.device.type, enabled=False):
             orientation = self.orientation(tokens[:, 0].float())
-            axes = _axes_of(orientation) if self.shape.paper_heads else orientation
+            axes = orientation
+            if self.shape.paper_heads:
+                axes = torch.stack(axes_of(orientation.sin().unbind(1), orientation.cos().unbind(1)), dim=1)
             numbers = torch.cat([self.position(tokens[:, 0].float()), axes, self.rest(aside[:, 0].float())], dim=1)
         return numbers, orientation, self.patches(aside[:, 1:]).float()
 
 
-def _axes_of(angles: Tensor) -> Tensor:
+def axes_of(sines: Sequence[N], cosines: Sequence[N]) -> list[N]:
     """The y and z columns of Rx Ry Rz. The turn about the shaft comes last, so no pose in range is near a lock."""
-    (sx, sy, sz), (cx, cy, cz) = angles.sin().unbind(1), angles.cos().unbind(1)
-    return torch.stack([-cy * sz, cx * cz - sx * sy * sz, sx * cz + cx * sy * sz, sy, -sx * cy, cx * cy], dim=1)
+    (sx, sy, sz), (cx, cy, cz) = sines, cosines
+    return [cy * sz * -1, cx * cz - sx * sy * sz, sx * cz + cx * sy * sz, sy, sx * cy * -1, cx * cy]

@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import Meta
 
 from cathedge.capture.source import Frame, Source
-from cathedge.documents import explain
 from cathedge.errors import InputError
 from cathedge_export.ice._echo import BEAMS, SAMPLES
 from cathedge_export.ice.hearts import mean_heart
 from cathedge_export.ice.sweeps import Sweep, draw_sweep
+from cathedge_export.settings import settings_from, split_name
 
 FAULT_S = (2.0, 4.0)
 
@@ -60,12 +60,8 @@ def ice_frames(setup: IceSetup) -> Iterator[Frame]:
 
 
 def simulated_ice(name: str, fps: float | None = None) -> Source:
-    scenario, *options = name.split(",")
-    fields = dict(option.partition("=")[::2] for option in options) | ({"fps": str(fps)} if fps else {})
+    scenario, fields = split_name(name, fps)
     if scenario != "ice":
         raise InputError(f"simulator: there is no scenario {scenario!r}; did you mean `ice`?")
-    try:
-        setup = msgspec.convert(fields, IceSetup, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"simulator: {explain(error, IceSetup)}") from None
+    setup = settings_from(fields, IceSetup)
     return Source(lambda: ice_frames(setup), is_video=True)

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import torch
 
+from cathedge.documents import readable_json
 from cathedge.errors import InputError
 from cathedge.files import replacing
 from cathedge.inference.cpu import CpuNetwork
@@ -129,7 +130,7 @@ def finish(
         }
         results = {name: {key: round(value, 2) for key, value in own.items()} for name, own in figures.items()}
         manifest = msgspec.structs.replace(manifest, results=results)
-    for name, data in ((NETWORK, model), (MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")):
+    for name, data in ((NETWORK, model), (MANIFEST, readable_json(manifest))):
         with replacing(out / name) as draft:
             draft.write_bytes(data)
     return manifest

@@ -17,7 +17,7 @@ from cathedge.inference.backend import Network
 from cathedge.pose import rigid
 from cathedge.pose.answer import Answer
 from cathedge.pose.bundle import Calibration, PoseManifest
-from cathedge.pose.filtering import Motion, PoseFilter
+from cathedge.pose.filtering import MOTION, PoseFilter
 from cathedge.pose.pipeline import PosePipeline
 from cathedge.protocol.messages import Pose
 from cathedge_export.ice.handling import LEFT_SHARE
@@ -126,7 +126,7 @@ def calibrate(outcomes: list[Outcome]) -> Calibration:
             for answer, truth, time_s in zip(one.answers, one.trial.truths, one.trial.times_s.tolist(), strict=True):
                 if answer:
                     estimate = (PoseFilter(calibration) if afresh else smoother).update(answer, time_s)
-                    if afresh or smoother.age_s >= Motion().settling_s:
+                    if afresh or smoother.age_s >= MOTION.settling_s:
                         sigmas = estimate.position_sigma_mm, estimate.angle_sigma_deg
                         yield estimate.atrium_from_transducer, truth, sigmas
 
