@@ -12,7 +12,7 @@ from cathedge.errors import InputError
 from cathedge.inference.cpu import CpuNetwork
 from cathedge.pose import answer, rigid
 from cathedge.pose.bundle import load_pose_bundle
-from cathedge_export.ice import handling, plus
+from cathedge_export.ice import _echo, handling, plus
 from cathedge_export.ice.hearts import CORNER_MM, LA, RA, VOXEL_MM, mean_heart
 from cathedge_export.ice.patients import FOR_TRAINING, draw_patients
 from cathedge_export.ice.sources import IceSetup
@@ -51,6 +51,19 @@ def test_poses_keep_to_their_range_in_warped_hearts():
     in_blood = patients.distances(hearts, grips.position[:, None])[np.arange(500), 0, np.where(left, LA, RA)] < 0
     assert in_blood.mean() > 0.98
     assert (patients.distances(hearts, np.zeros((500, 1, 3)))[:, 0, LA] < 0).all()
+
+
+def test_a_coarse_scan_shows_the_same_heart_in_the_same_place():
+    sweep = IceSetup(fps=1, seconds=8).sweep()
+    shots = sweep.shots.copy()
+    shots["coarse"] = 1
+    (fine, fine_labels), (coarse, labels) = (_echo.scan(sweep.hearts.grids, one) for one in (sweep.shots, shots))
+    assert 0.96 < (labels == fine_labels).mean() < 1
+
+    assert np.abs(coarse.astype(int) - fine).mean() < 4
+    for axis in (1, 2):
+        before, at, after = ((np.roll(labels, shift, axis) == fine_labels).mean() for shift in (-1, 0, 1))
+        assert abs(before - after) < 0.3 * (at - min(before, after))
 
 
 def test_evaluate_pose_reports_on_a_folder(tmp_path):
@@ -165,6 +178,22 @@ def test_a_sites_data_is_imported_by_equation_1_and_fine_tuned_on(tmp_path):
     assert pose["state"] in ("tracking", "uncertain")
     (site / "Doe 0/subject.json").write_text('{"axes": "LAS"}')
     assert_refused(cathedge("evaluate", "pose", "--subjects", site), "not right-handed")
+
+
+@pytest.mark.extras
+def test_each_picture_is_taught_three_times_with_its_own_truth_and_first_as_it_comes():
+    import torch
+
+    from cathedge_export.ice.lessons import reused
+    from cathedge_export.ice.losses import Batch
+
+    numbers = torch.arange(140_000.0)
+    taught = list(reused((Batch(rows % 251, *[rows] * 4) for rows in numbers.split(1000)), seed=0))
+    order = torch.cat([batch.depth_mm for batch in taught])
+    assert {len(batch.greys) for batch in taught} == {1000}
+    assert torch.equal(order.sort().values, numbers.repeat_interleave(3))
+    assert torch.equal(order[:50_000], numbers[:50_000])
+    assert torch.equal(torch.cat([batch.greys for batch in taught]), order % 251)
 
 
 @pytest.mark.extras

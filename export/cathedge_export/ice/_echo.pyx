@@ -25,7 +25,7 @@ _NUMBERS = """depth_mm half_angle systole inflow outflow wall_echo outside_echo 
     gain_db slope_db band_db range_db gamma black blur"""
 SHOT = np.dtype(
     [("body", BODY), ("body_from_transducer", "f4", (3, 4)), *((name, "f4") for name in _NUMBERS.split()),
-     ("objects", "f4", (ICE_OBJECTS, 4)), ("seed", "i4")]
+     ("objects", "f4", (ICE_OBJECTS, 4)), ("seed", "i4"), ("coarse", "i4")]
 )
 assert (BODY.itemsize, SHOT.itemsize) == (sizeof(ice_body), sizeof(ice_shot))
 

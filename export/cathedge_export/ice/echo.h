@@ -32,6 +32,7 @@ typedef struct { /* one picture */
     float gain_db, slope_db, band_db, range_db, gamma, black, blur;
     float objects[ICE_OBJECTS][4]; /* right, down and radius in mm, and the share of sound that passes */
     int seed;
+    int coarse; /* 1: the tissues are traced once for each 2 x 2 samples. The speckle stays fine. */
 } ice_shot;
 
 ICE_FUNCTION float ice_clamp(float value, float low, float high) { return value < low ? low : value > high ? high : value; }
@@ -145,9 +146,11 @@ ICE_FUNCTION ice_tissue ice_tissue_at(const signed char *grids, const ice_shot *
 
 /* One beam's echoes, before speckle. `echoes` and `labels` are (ICE_SAMPLES, ICE_BEAMS). */
 ICE_FUNCTION void ice_trace(const signed char *grids, const ice_shot *s, int beam, float *echoes, unsigned char *labels) {
-    float angle = ((beam + 0.5f) * 2 / ICE_BEAMS - 1) * ICE_HALF_ANGLE, right = sinf(angle), down = cosf(angle);
-    float step = s->depth_mm / ICE_SAMPLES, sound = 0.4f + 0.6f * down, level = 0, ringing = 0;
-    for (int sample = 0; sample < ICE_SAMPLES; sample++) {
+    int side = s->coarse ? 2 : 1;
+    if (beam % side) return;
+    float angle = ((2.0f * beam + side) / ICE_BEAMS - 1) * ICE_HALF_ANGLE, right = sinf(angle), down = cosf(angle);
+    float step = side * s->depth_mm / ICE_SAMPLES, sound = 0.4f + 0.6f * down, level = 0, ringing = 0;
+    for (int sample = 0; sample < ICE_SAMPLES / side; sample++) {
         float range = (sample + 0.5f) * step, local[3] = {0, range * down, range * right}, point[3];
         for (int axis = 0; axis < 3; axis++) point[axis] = ice_dot(s->body_from_transducer + 4 * axis, local);
         ice_tissue t = ice_tissue_at(grids, s, point);
@@ -158,8 +161,10 @@ ICE_FUNCTION void ice_trace(const signed char *grids, const ice_shot *s, int bea
             float x = local[2] - o[0], y = local[1] - o[1];
             if (x * x + y * y < o[2] * o[2]) echo += 2, ringing = 0.3f, loss += (1 - o[3]) / o[2];
         }
-        echoes[sample * ICE_BEAMS + beam] = echo * sound;
-        labels[sample * ICE_BEAMS + beam] = (unsigned char)t.label;
+        for (int k = 0; k < side * side; k++) {
+            int cell = (sample * side + k / 2) * ICE_BEAMS + beam + k % 2;
+            echoes[cell] = echo * sound, labels[cell] = (unsigned char)t.label;
+        }
         sound /= 1 + loss * step, ringing /= 1 + 0.15f * step, level = t.level;
     }
 }

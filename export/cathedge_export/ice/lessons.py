@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +29,7 @@ _POSES_OF_A_PATIENT = 4
 _ANY_TURN = 0.07  # of the poses, so that a catheter that faces away from the left heart is not taken for one in range
 _MIRRORED, _FROM_OUTSIDE, _NO_HEART = 0.04, 0.04, 0.03
 _SCREENS = 48
-_KEPT_PICTURES = 40_000
+_KEPT_PICTURES, _REPEATS = 60_000, 2
 
 
 def best_device() -> torch.device:
@@ -38,10 +40,10 @@ def best_device() -> torch.device:
 class _Scenes(Dataset[tuple[Tensor, ...]]):
     """Each step has its own seed, so a run can be resumed, on any number of cores."""
 
-    def __init__(self, hearts: Hearts, size: int, seed: int) -> None:
-        self._hearts, self._size, self._seed = hearts, size, seed
-        coarse = hearts.grids[:, ::4, ::4, ::4].reshape(len(hearts.names), -1).astype(np.float32)
-        oddness = np.abs(coarse - np.median(coarse, axis=0)).mean(axis=1) + 1e-3
+    def __init__(self, hearts: Hearts, size: int, seed: int, coarse: bool) -> None:
+        self._hearts, self._size, self._seed, self._coarse = hearts, size, seed, coarse
+        layouts = hearts.grids[:, ::4, ::4, ::4].reshape(len(hearts.names), -1).astype(np.float32)
+        oddness = np.abs(layouts - np.median(layouts, axis=0)).mean(axis=1) + 1e-3
         weights = np.minimum(np.quantile(oddness, 0.35) / oddness, 1) ** 2  # a rare layout is seldom met in the lab
         self._odds = weights.astype(float) / weights.astype(float).sum()
 
@@ -52,6 +54,7 @@ class _Scenes(Dataset[tuple[Tensor, ...]]):
         grips = handling.draw_grips(rng, hearts, patients, rng.random(size) < handling.LEFT_SHARE)
         grips.turn[:] += (rng.random(size) < _ANY_TURN) * rng.uniform(0, 2 * np.pi, size)
         poses, shots = grips.atrium_from_transducer(), scanner.draw_shots(rng, patients)
+        shots["coarse"] = self._coarse
         odds = [_MIRRORED, _FROM_OUTSIDE, _NO_HEART]
         fault = rng.choice(4, size, p=[1 - sum(odds), *odds])
         outside = fault == 2
@@ -72,9 +75,14 @@ def _from_the_chest(rng: Generator, count: int) -> Floats:
     return rigid.transform(np.stack([np.cross(y, z), y, z], axis=2), places)
 
 
+def _scan_on_all_cores(pool: ThreadPoolExecutor, hearts: Hearts, shots: Tensor) -> tuple[Tensor, ...]:
+    scans = pool.map(partial(_echo.scan, hearts.grids), shots.numpy().view(_echo.SHOT)[:, None])
+    return tuple(torch.from_numpy(np.concatenate(parts)) for parts in zip(*scans, strict=True))
+
+
 def _scanner_on(device: torch.device, hearts: Hearts) -> Callable[[Tensor], tuple[Tensor, ...]]:
     if device.type == "cpu":
-        return lambda shots: tuple(map(torch.from_numpy, _echo.scan(hearts.grids, shots.numpy().view(_echo.SHOT))))
+        return partial(_scan_on_all_cores, ThreadPoolExecutor(torch.get_num_threads()), hearts)
     from cathedge_kernels.cuda import CudaDevice
 
     grids = torch.from_numpy(hearts.grids).to(device)
@@ -129,9 +137,8 @@ def _without_a_heart(like: Tensor) -> Tensor:
 
 def lessons(hearts: Hearts, shape: Shape, size: int, seed: int, steps: range, device: torch.device) -> Iterator[Batch]:
     on_gpu, rng = device.type == "cuda", np.random.default_rng(seed)
-    scenes = iter(
-        DataLoader(_Scenes(hearts, size, seed), None, sampler=steps, num_workers=6 * on_gpu, pin_memory=on_gpu)
-    )
+    drawn = _Scenes(hearts, size, seed, coarse=4 * shape.samples <= SAMPLES)  # so small a picture cannot tell
+    scenes = iter(DataLoader(drawn, None, sampler=steps, num_workers=6 * on_gpu, pin_memory=on_gpu))
     scan = _scanner_on(device, hearts)
     trips = [[grid.to(device) for grid in _round_trip(rng, shape)] for _ in range(min(_SCREENS, steps.stop))]
     cells = shape.grid[0] * CELLS, shape.grid[1] * CELLS
@@ -151,17 +158,22 @@ def lessons(hearts: Hearts, shape: Shape, size: int, seed: int, steps: range, de
         yield Batch(greys, fault.clamp(max=Showing.OTHER), poses, depth_mm, labels)
 
 
-def reused(fresh: Iterator[Batch], size: int, seed: int) -> Iterator[Batch]:
-    """Fills each batch up to `size` with earlier pictures: on a CPU, drawing one costs more than learning from it."""
-    generator, count, kept = torch.Generator().manual_seed(seed), 0, list[Tensor]()
-    drawing = ThreadPoolExecutor(1)
-    drawn = drawing.submit(next, fresh, None)
-    while batch := drawn.result():
-        drawn = drawing.submit(next, fresh, None)
-        parts = [batch.greys.round().byte(), batch.showing, batch.atrium_from_transducer, batch.depth_mm, batch.labels]
-        kept = kept or [part.new_empty((_KEPT_PICTURES, *part.shape[1:])) for part in parts]
-        new, count = torch.arange(count, count + len(batch.greys)) % _KEPT_PICTURES, count + len(batch.greys)
-        rows = torch.cat([new, torch.randint(min(count, _KEPT_PICTURES), (size - len(new),), generator=generator)])
-        for store, part in zip(kept, parts, strict=True):
-            store[new] = part
-        yield Batch(kept[0][rows].float(), *(store[rows] for store in kept[1:]))
+def reused(fresh: Iterator[Batch], seed: int) -> Iterator[Batch]:
+    """Shows each picture a few times, as a CPU draws slowly. Repeats lie far apart, or they are learnt by heart."""
+    generator = torch.Generator().manual_seed(seed)
+    for first in fresh:
+        size, kept = len(first.greys), []
+        for batch in chain([first], islice(fresh, _KEPT_PICTURES // size)):
+            parts = (
+                batch.greys.round().byte(),
+                batch.showing,
+                batch.atrium_from_transducer,
+                batch.depth_mm,
+                batch.labels,
+            )
+            kept.append(parts)
+            yield batch
+        greys, *rest = map(torch.cat, zip(*kept, strict=True))
+        for _ in range(_REPEATS):
+            for rows in torch.split(torch.randperm(len(greys), generator=generator), size):
+                yield Batch(greys[rows].float(), *(part[rows] for part in rest))

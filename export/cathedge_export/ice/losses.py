@@ -57,7 +57,7 @@ def loss(network: PoseNetwork, outputs: tuple[Tensor, ...], batch: Batch, plane:
     if network.shape.paper_heads:  # eq. 2
         pose = shift.square().mean(1) + PAPER_LAMBDA * (orientation - _euler(turned)).square().mean(1)
     else:  # distances, not their squares, so that a view that could be two places does not answer with their middle
-        pose = 2.5 * _length(shift) + 1.5 * chord + 0.1 * _length(orientation - turned.mT[:, 1:].flatten(1))
+        pose = 4 * _length(shift) + 1.5 * chord + 0.1 * _length(orientation - turned.mT[:, 1:].flatten(1))
 
     with torch.no_grad():
         error = said.mT @ turned

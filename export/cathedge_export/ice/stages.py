@@ -28,7 +28,6 @@ from cathedge_export.ice.subjects import Subject
 from cathedge_export.ice.training import Recipe, train
 
 CHECKPOINT = "pose.checkpoint"
-_REUSE = 4
 
 
 def split(names: list[str], hold_out: list[str], every: int) -> tuple[list[str], list[str]]:
@@ -49,9 +48,8 @@ def from_hearts(
     (network, recipe), device = _begin(recipe, start, kept), best_device()
 
     def batches(steps: range) -> Iterator[Batch]:
-        size = max(recipe.batch // _REUSE, 1) if recipe.frugal else recipe.batch
-        fresh = lessons(hearts.only(kept), recipe.shape, size, recipe.seed, steps, device)
-        return reused(fresh, recipe.batch, recipe.seed) if recipe.frugal else fresh
+        fresh = lessons(hearts.only(kept), recipe.shape, recipe.batch, recipe.seed, steps, device)
+        return reused(fresh, recipe.seed) if recipe.frugal else fresh
 
     seen = train(network, recipe, batches, out / CHECKPOINT, device)
     note = f"{seen} simulated pictures of {len(kept)} label volumes."

@@ -15,7 +15,7 @@ from cathedge_export.ice.losses import Batch, loss
 from cathedge_export.ice.network import PoseNetwork, Shape
 
 _CHECKPOINT_S = 30.0
-_DECAY = 0.1
+_DECAY = 0.05
 _PAPER_SAMPLES, _PAPER_EPOCHS = 18_305, 140
 
 
@@ -32,7 +32,7 @@ class Recipe:
 
 
 FINE_TUNE = "fine-tune"
-_SHIPPED = Recipe(Shape(64, 48, 128, 3, patch=8), 700_000, 96, 3e-3, frugal=True)
+_SHIPPED = Recipe(Shape(64, 48, 128, 3, patch=8), 2_600_000, 128, 2e-3, frugal=True)
 PRESETS = {
     "default": _SHIPPED,
     "paper-heads": replace(_SHIPPED, shape=structs.replace(_SHIPPED.shape, paper_heads=True)),
